@@ -1,0 +1,212 @@
+//! A typed client of the daemon's API. It starts the daemon when none is running.
+
+mod launch;
+mod stream;
+mod transport;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use contd_core::api::{
+    ApiError, DaemonInfo, ImageInfo, ImageQuery, Output, Progress, PullRequest, RegistriesRequest,
+    RunQuery, RunRequest,
+};
+use contd_core::record::{Run, RunSummary};
+use contd_fs::Home;
+use futures_util::stream::BoxStream;
+use hyper::Method;
+pub use launch::READY;
+use transport::{Call, json};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("cannot start the daemon: {0}")]
+    Start(String),
+    #[error("lost the connection to the daemon: {0}")]
+    Connection(#[from] io::Error),
+    #[error("cannot talk to the daemon: {0}")]
+    Protocol(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A stream of answers.
+pub type Answers<T> = BoxStream<'static, Result<T>>;
+
+/// A run of a workspace; without a number, its latest.
+#[derive(Clone, Debug)]
+pub struct RunRef {
+    pub workspace: PathBuf,
+    pub number: Option<u64>,
+}
+
+impl RunRef {
+    fn call(&self, method: Method, part: &str, query: RunQuery) -> Result<Call> {
+        let run = self.number.map_or("latest".to_owned(), |number| number.to_string());
+        Call::new(method, &format!("/v1/runs/{run}{part}"))
+            .query(&RunQuery { workspace: self.workspace.clone(), ..query })
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    home: Home,
+    /// Makes the command that starts a daemon, which then prints [`READY`] or why it cannot serve.
+    daemon_command: Arc<dyn Fn() -> io::Result<Command> + Send + Sync>,
+}
+
+impl Client {
+    pub fn new(
+        home: Home,
+        daemon_command: impl Fn() -> io::Result<Command> + Send + Sync + 'static,
+    ) -> Self {
+        Self { home, daemon_command: Arc::new(daemon_command) }
+    }
+
+    /// Returns once the run is on disk.
+    pub async fn submit(&self, request: &RunRequest) -> Result<Run> {
+        json(self.send(Call::new(Method::POST, "/v1/runs").json(request)?).await?).await
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, workspace: &Path, limit: Option<u64>) -> Result<Vec<RunSummary>> {
+        let query = RunQuery { workspace: workspace.to_owned(), limit, ..RunQuery::default() };
+        json(self.send(Call::new(Method::GET, "/v1/runs").query(&query)?).await?).await
+    }
+
+    pub async fn run(&self, run: &RunRef) -> Result<Run> {
+        json(self.send(run.call(Method::GET, "", RunQuery::default())?).await?).await
+    }
+
+    /// Returns the run once it has ended. If the daemon dies first, the next one closes the run.
+    pub async fn wait(&self, run: &RunRef) -> Result<Run> {
+        json(
+            self.send(run.call(
+                Method::GET,
+                "",
+                RunQuery { follow: true, ..RunQuery::default() },
+            )?)
+            .await?,
+        )
+        .await
+    }
+
+    /// Returns once the request is on disk. With `kill`, jobs get no grace period.
+    pub async fn cancel(&self, run: &RunRef, kill: bool) -> Result<Run> {
+        json(
+            self.send(run.call(
+                Method::POST,
+                "/cancel",
+                RunQuery { kill, ..RunQuery::default() },
+            )?)
+            .await?,
+        )
+        .await
+    }
+
+    pub async fn events(&self, run: &RunRef, follow: bool) -> Result<Answers<Output>> {
+        Ok(stream::output(
+            self.send(run.call(
+                Method::GET,
+                "/events",
+                RunQuery { follow, ..RunQuery::default() },
+            )?)
+            .await?,
+        ))
+    }
+
+    /// Follows all logs and events to the run's end, and then gives its record.
+    pub async fn output(&self, run: &RunRef) -> Result<Answers<Output>> {
+        Ok(stream::output(
+            self.send(run.call(
+                Method::GET,
+                "/output",
+                RunQuery { follow: true, ..RunQuery::default() },
+            )?)
+            .await?,
+        ))
+    }
+
+    /// A job's log, or its last `tail` lines.
+    pub async fn log(
+        &self,
+        run: &RunRef,
+        job: &str,
+        tail: Option<u64>,
+        follow: bool,
+    ) -> Result<Answers<Output>> {
+        let query =
+            RunQuery { job: Some(job.to_owned()), limit: tail, follow, ..RunQuery::default() };
+        Ok(stream::output(self.send(run.call(Method::GET, "/output", query)?).await?))
+    }
+
+    /// `dir` must exist, and be absolute.
+    pub async fn write_artifacts(&self, run: &RunRef, job: &str, dir: &Path) -> Result<()> {
+        let query = RunQuery {
+            job: Some(job.to_owned()),
+            path: Some(dir.to_owned()),
+            ..RunQuery::default()
+        };
+        json(self.send(run.call(Method::POST, "/artifacts", query)?).await?).await
+    }
+
+    pub async fn progress(&self) -> Result<Answers<Progress>> {
+        Ok(stream::lines(self.send(Call::new(Method::GET, "/v1/progress")).await?))
+    }
+
+    pub async fn images(&self) -> Result<Vec<ImageInfo>> {
+        json(self.send(Call::new(Method::GET, "/v1/images")).await?).await
+    }
+
+    pub async fn registries(&self, request: &RegistriesRequest) -> Result<BTreeSet<String>> {
+        json(self.send(Call::new(Method::POST, "/v1/images/registries").json(request)?).await?)
+            .await
+    }
+
+    pub async fn pull_image(&self, request: &PullRequest) -> Result<ImageInfo> {
+        json(self.send(Call::new(Method::POST, "/v1/images/pull").json(request)?).await?).await
+    }
+
+    pub async fn load_images(
+        &self,
+        archive: std::fs::File,
+        tag: Option<String>,
+    ) -> Result<Vec<ImageInfo>> {
+        // The archive can be sent only once, so any change of daemon must be over first.
+        self.images().await?;
+        let call =
+            Call::new(Method::POST, "/v1/images/load").query(&ImageQuery { reference: tag })?;
+        json(call.upload(self.connect()?, archive).await?).await
+    }
+
+    pub async fn remove_image(&self, reference: &str) -> Result<()> {
+        let query = ImageQuery { reference: Some(reference.to_owned()) };
+        json(self.send(Call::new(Method::DELETE, "/v1/images").query(&query)?).await?).await
+    }
+
+    /// `None` if no daemon is running. It starts none.
+    pub async fn daemon(&self) -> Result<Option<DaemonInfo>> {
+        self.ask_daemon(Method::GET).await
+    }
+
+    /// Returns once the daemon has gone; `None` if none was running.
+    pub async fn stop_daemon(&self) -> Result<Option<DaemonInfo>> {
+        let stopped = self.ask_daemon(Method::DELETE).await?;
+        stopped.iter().try_for_each(|daemon| launch::wait_for_exit(daemon.pid))?;
+        Ok(stopped)
+    }
+
+    async fn ask_daemon(&self, method: Method) -> Result<Option<DaemonInfo>> {
+        let Some(socket) = self.try_connect()? else { return Ok(None) };
+        match Call::new(method, "/v1/daemon").send(socket).await {
+            // It was dying as we connected.
+            Err(Error::Connection(_)) if self.try_connect()?.is_none() => Ok(None),
+            response => json(response?).await,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! HTTP over the daemon's socket, one connection for each call.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use bytes::Bytes;
+use contd_core::api::{ApiError, ErrorKind, VERSION_HEADER};
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
+use hyper::{Method, Request, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::io::ReaderStream;
+
+use crate::{Client, Error, Result};
+
+const ATTEMPTS: usize = 5;
+
+pub(crate) struct Call {
+    method: Method,
+    uri: String,
+    body: Bytes,
+}
+
+pub(crate) fn protocol(error: impl ToString) -> Error {
+    Error::Protocol(error.to_string())
+}
+
+impl Client {
+    /// Turns to the next daemon if this one is leaving, or died while it was only being read.
+    pub(crate) async fn send(&self, call: Call) -> Result<Incoming> {
+        for _ in 1..ATTEMPTS {
+            match call.send(self.connect()?).await {
+                // Its socket is gone by the time it says so.
+                Err(Error::Api(ApiError { kind: ErrorKind::Leaving, .. })) => {}
+                Err(Error::Connection(_)) if call.method == Method::GET => {}
+                answer => return answer,
+            }
+        }
+        call.send(self.connect()?).await
+    }
+}
+
+impl Call {
+    pub(crate) fn new(method: Method, path: &str) -> Self {
+        Self { method, uri: path.to_owned(), body: Bytes::new() }
+    }
+
+    pub(crate) fn query(self, query: &impl Serialize) -> Result<Self> {
+        Ok(Self {
+            uri: format!("{}?{}", self.uri, serde_urlencoded::to_string(query).map_err(protocol)?),
+            ..self
+        })
+    }
+
+    pub(crate) fn json(self, body: &impl Serialize) -> Result<Self> {
+        Ok(Self { body: serde_json::to_vec(body).map_err(protocol)?.into(), ..self })
+    }
+
+    pub(crate) async fn send(&self, socket: UnixStream) -> Result<Incoming> {
+        self.exchange(socket, "application/json", Full::new(self.body.clone())).await
+    }
+
+    pub(crate) async fn upload(&self, socket: UnixStream, file: std::fs::File) -> Result<Incoming> {
+        let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 20);
+        self.exchange(socket, "application/x-tar", StreamBody::new(chunks.map_ok(Frame::data)))
+            .await
+    }
+
+    async fn exchange<B>(&self, socket: UnixStream, content_type: &str, body: B) -> Result<Incoming>
+    where
+        B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+            + Send
+            + 'static,
+    {
+        let request = Request::builder()
+            .method(&self.method)
+            .uri(&self.uri)
+            .header(header::HOST, "contd")
+            .header(header::CONTENT_TYPE, content_type)
+            .header(VERSION_HEADER, contd_core::VERSION)
+            .body(body)
+            .map_err(protocol)?;
+        socket.set_nonblocking(true)?;
+        let socket = TokioIo::new(tokio::net::UnixStream::from_std(socket)?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(socket).await.map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        let response = sender.send_request(request).await.map_err(io::Error::other)?;
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        Err(Error::Api(json(response.into_body()).await?))
+    }
+}
+
+pub(crate) async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T> {
+    serde_json::from_slice(&body.collect().await.map_err(io::Error::other)?.to_bytes())
+        .map_err(protocol)
+}

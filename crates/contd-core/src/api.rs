@@ -1,0 +1,183 @@
+//! The requests and answers of the daemon's HTTP API, which `docs/api.md` describes.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::config::Config;
+use crate::record::{Event, Run, Stream, Timestamp};
+
+/// Carries the client's version. Requests without it, such as curl's, are always served.
+pub const VERSION_HEADER: &str = "contd-version";
+
+/// The caller's variables that contd itself needs, to run Git, find toolchains and reach
+/// registries. None of them is passed on to a job.
+pub const CALLER_VARIABLES: &[&str] = &[
+    "HOME",
+    "PATH",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+    "SUDO_UID",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
+    "PYENV_ROOT",
+    "NVM_DIR",
+    "GOROOT",
+    "SSL_CERT_FILE",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "NO_PROXY",
+    "no_proxy",
+];
+
+/// Who is asking. The daemon's own environment means nothing, so each request brings this.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Caller {
+    /// The [`CALLER_VARIABLES`] that are set.
+    pub env: BTreeMap<String, String>,
+    pub config: Config,
+    /// By registry host.
+    pub logins: BTreeMap<String, Login>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunRequest {
+    pub workspace: PathBuf,
+    /// The text of the pipeline file.
+    pub pipeline: String,
+    /// Jobs and stages to run; all of them if empty.
+    pub select: Vec<String>,
+    pub parallelism: Option<NonZeroUsize>,
+    pub env: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, String>,
+    /// Left out of the snapshot.
+    pub secret_file: Option<PathBuf>,
+    pub allow_privileged: bool,
+    pub pull: bool,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunQuery {
+    pub workspace: PathBuf,
+    pub job: Option<String>,
+    /// Wait for the run's end, or go on streaming until then.
+    pub follow: bool,
+    /// For a list of runs, the newest so many; for a log, its last so many lines.
+    pub limit: Option<u64>,
+    /// For a cancel: allow no grace period.
+    pub kill: bool,
+    /// For an artifact: which one. To write artifacts out: where.
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageQuery {
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    #[serde(default)]
+    pub caller: Caller,
+}
+
+/// Asks which registries these images would be pulled from, so that only their logins are read.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RegistriesRequest {
+    pub refs: Vec<String>,
+    /// Count stored images too.
+    #[serde(default)]
+    pub pull: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageInfo {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    pub digest: Digest,
+    pub size: u64,
+    pub stored_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DaemonInfo {
+    pub pid: u32,
+    pub socket: PathBuf,
+    pub version: String,
+    pub active_runs: usize,
+}
+
+/// How far a slow step has come. It is shown and never stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    /// `None` for an image command.
+    pub workspace: Option<PathBuf>,
+    /// `None` for the snapshot, and for an image command.
+    pub job: Option<String>,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+/// One entry of a run's journal, in the order things happened.
+#[derive(Clone, Debug)]
+pub enum Output {
+    Event(Event),
+    Log {
+        job: String,
+        stream: Stream,
+        bytes: Bytes,
+    },
+    /// Ends the whole output of a run that has ended.
+    Record(Box<Run>),
+}
+
+/// The line of JSON that carries an [`Output`]. That of a log is followed by `size` raw bytes.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum OutputHeader {
+    Log { job: String, stream: Stream, size: usize },
+    Event(Event),
+    Record(Box<Run>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{error}")]
+pub struct ApiError {
+    pub kind: ErrorKind,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// Bad usage, pipeline or configuration; nothing ran.
+    Invalid,
+    NotFound,
+    /// contd could not do its work.
+    Unavailable,
+    /// The daemon is leaving and did nothing. Ask the next one.
+    Leaving,
+}

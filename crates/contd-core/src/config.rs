@@ -1,0 +1,57 @@
+//! The user's `config.toml`. The client reads it and sends it with each request, so a change
+//! holds from the next command.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+/// The most files in a snapshot, or in one job's artifacts.
+pub const MAX_FILES: usize = 1_000_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Jobs at once, over all runs.
+    pub slots: Option<NonZeroUsize>,
+    /// More of this machine that `image: host` shows, read-only.
+    pub host_paths: Vec<PathBuf>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(serialize_with = "exactly")]
+    pub snapshot: ByteSize,
+    #[serde(serialize_with = "exactly")]
+    pub artifacts: ByteSize,
+    #[serde(serialize_with = "exactly")]
+    pub log: ByteSize,
+    /// Jobs are stopped when less than this is free on the disk that holds the records.
+    #[serde(serialize_with = "exactly")]
+    pub min_free_disk: ByteSize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            snapshot: ByteSize::gib(20),
+            artifacts: ByteSize::gib(20),
+            log: ByteSize::gib(1),
+            min_free_disk: ByteSize::mib(128),
+        }
+    }
+}
+
+/// `ByteSize` would serialize as rounded text.
+fn exactly<S: serde::Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(size.as_u64())
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        toml::from_str(text)
+    }
+}

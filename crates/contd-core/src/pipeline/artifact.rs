@@ -1,0 +1,126 @@
+//! One entry of a job's `artifacts`, and which paths it takes.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use globset::{Glob, GlobBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::diagnostic::Diagnostics;
+use super::yaml::{Entry, Node, Value};
+
+const KEYS: [&str; 4] = ["path", "visibility", "optional", "allow_secrets"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Visibility {
+    #[default]
+    Internal,
+    Exported,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArtifactRule {
+    /// The path or glob as the user wrote it.
+    pub written: String,
+    /// Whether it lies under `/output` and not `/workspace`.
+    pub in_output: bool,
+    /// Relative to that root; empty for the root itself.
+    glob: Glob,
+    pub visibility: Visibility,
+    pub optional: bool,
+    pub allow_secrets: bool,
+}
+
+impl ArtifactRule {
+    /// Tells whether a path under the rule's root is named by it. A file whose name merely looks
+    /// like a glob, such as `[id].js`, is named too.
+    pub fn matcher(&self) -> impl Fn(&[u8]) -> bool + use<> {
+        let glob = self.glob.clone();
+        let compiled = glob.glob().contains(is_special).then(|| glob.compile_matcher());
+        move |path| {
+            glob.glob().as_bytes() == path
+                || compiled.as_ref().is_some_and(|glob| glob.is_match(OsStr::from_bytes(path)))
+        }
+    }
+
+    /// Whether it names all of `/workspace` or `/output`.
+    pub fn names_root(&self) -> bool {
+        self.glob.glob().is_empty()
+    }
+
+    /// Whether something below the directory `dir` could match, so that it is worth reading.
+    pub fn may_match_below(&self, dir: &[u8]) -> bool {
+        let mut parts = self.glob.glob().split('/');
+        for name in dir.split(|&byte| byte == b'/') {
+            match parts.next() {
+                Some(part) if part.contains("**") || part.contains('{') => return true,
+                Some(part) if part.contains(is_special) || part.as_bytes() == name => {}
+                _ => return false,
+            }
+        }
+        parts.next().is_some()
+    }
+}
+
+fn is_special(char: char) -> bool {
+    "*?[]{}\\".contains(char)
+}
+
+pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<ArtifactRule> {
+    let Value::Map(entries) = &node.value else { return path(node, diagnostics) };
+    let (mut rule, mut visibility, mut optional, mut allow_secrets) = (None, None, None, None);
+    for Entry { key, span, value } in entries {
+        match &**key {
+            "path" => rule = path(value, diagnostics),
+            "visibility" => {
+                let words =
+                    [("internal", Visibility::Internal), ("exported", Visibility::Exported)];
+                visibility = diagnostics.word(value, "visibility", &words);
+            }
+            "optional" => optional = diagnostics.flag(value, "value of `optional`"),
+            "allow_secrets" => allow_secrets = diagnostics.flag(value, "value of `allow_secrets`"),
+            key => diagnostics.unknown(span, "artifact field", key, KEYS.into_iter()),
+        }
+    }
+    if entries.iter().all(|entry| KEYS[1..].contains(&&*entry.key)) {
+        diagnostics.error(&node.span, "this artifact has no `path`", "add `path: FILE`");
+    }
+    Some(ArtifactRule {
+        visibility: visibility.unwrap_or_default(),
+        optional: optional.unwrap_or_default(),
+        allow_secrets: allow_secrets.unwrap_or_default(),
+        ..rule?
+    })
+}
+
+fn path(node: &Node, diagnostics: &mut Diagnostics) -> Option<ArtifactRule> {
+    let written = diagnostics.text(node, "an artifact's path")?;
+    let mut parts: Vec<_> = written.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let root = if written.starts_with('/') {
+        parts.drain(..parts.len().min(1)).next()
+    } else {
+        Some("workspace")
+    };
+    if !matches!(root, Some("workspace" | "output")) || parts.contains(&"..") {
+        let help = "give a path relative to /workspace, or under /output/, with no `..`";
+        diagnostics.error(&node.span, "this artifact lies outside /workspace and /output", help);
+        return None;
+    }
+    let glob = GlobBuilder::new(&parts.join("/"))
+        .literal_separator(true)
+        .build()
+        .inspect_err(|error| {
+            let help = "put `\\` before a character that is meant literally";
+            diagnostics.error(&node.span, format!("not a valid glob: {}", error.kind()), help);
+        })
+        .ok()?;
+    Some(ArtifactRule {
+        written: written.to_string(),
+        in_output: root == Some("output"),
+        glob,
+        visibility: Visibility::Internal,
+        optional: false,
+        allow_secrets: false,
+    })
+}

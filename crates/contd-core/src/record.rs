@@ -1,0 +1,328 @@
+//! The run record and its events: what is stored, and what `--json` prints.
+//!
+//! All free text in them is [`Redacted`]. Job and stage names are keys, and stay as written.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::pipeline::{Job, Network, Visibility};
+use crate::redact::Redacted;
+use crate::tree::{Node, TreePath};
+
+/// The `version` of the JSON form of [`Run`].
+pub const RECORD_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub jobs: Vec<JobRecord>,
+}
+
+/// A run without its jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSummary {
+    pub version: u32,
+    pub run: u64,
+    pub state: RunState,
+    pub cancel_requested: bool,
+    pub started_at: Timestamp,
+    pub duration_ms: Option<u64>,
+    pub contd_version: String,
+    pub config_digest: Digest,
+    pub source: Source,
+    pub warnings: Vec<Redacted>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    pub digest: Digest,
+    pub revision: Option<Redacted>,
+    pub branch: Option<Redacted>,
+    /// Whether the tree differs from `revision`; `None` outside Git.
+    pub dirty: Option<bool>,
+    pub files: usize,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub name: String,
+    pub stage: String,
+    #[serde(rename = "type")]
+    pub kind: JobKind,
+    pub state: JobState,
+    pub exit_code: Option<i32>,
+    pub failure: Option<Redacted>,
+    pub attempts: u32,
+    pub reused: bool,
+    pub started_at: Option<Timestamp>,
+    pub duration_ms: Option<u64>,
+    pub runtime: Option<RuntimeKind>,
+    pub image: ImageRecord,
+    pub env: BTreeMap<String, Redacted>,
+    pub policy: Policy,
+    pub usage: Usage,
+    #[serde(default)]
+    pub artifacts: Vec<ArtifactRecord>,
+}
+
+impl JobRecord {
+    /// The record of a job that has not started.
+    pub fn queued(job: &Job, redactor: &crate::redact::Redactor) -> Self {
+        Self {
+            name: job.name.clone(),
+            stage: job.stage.clone(),
+            kind: JobKind::Container,
+            state: JobState::Queued,
+            exit_code: None,
+            failure: None,
+            attempts: 0,
+            reused: false,
+            started_at: None,
+            duration_ms: None,
+            runtime: None,
+            image: ImageRecord { reference: redactor.text(&job.image), digest: None },
+            env: BTreeMap::new(),
+            policy: Policy {
+                sandbox: Profile::Standard,
+                network: job.network,
+                user: None,
+                working_dir: redactor.text(&job.working_dir),
+                timeout_ms: millis(job.timeout),
+            },
+            usage: Usage::default(),
+            artifacts: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobKind {
+    Container,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuntimeKind {
+    Embedded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    Standard,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageRecord {
+    #[serde(rename = "ref")]
+    pub reference: Redacted,
+    /// `None` for `host`, and until the image is resolved.
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub sandbox: Profile,
+    pub network: Network,
+    /// `uid:gid`, once the image is resolved.
+    pub user: Option<Redacted>,
+    pub working_dir: Redacted,
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_ms: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+/// A file, link or directory that a job kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Artifact {
+    /// Whether it was made under `/output`. Its `path` then starts with `output`.
+    pub in_output: bool,
+    /// Its place in an export, and under `/artifacts/<stage>/<job>`.
+    pub path: TreePath,
+    pub node: Node,
+    pub visibility: Visibility,
+}
+
+impl Artifact {
+    /// The path as a pipeline would name it.
+    pub fn declared_path(&self) -> String {
+        format!("{}{}", if self.in_output { "/" } else { "" }, self.path)
+    }
+
+    /// How the run record lists it. Directories are not listed.
+    pub fn record(&self) -> Option<ArtifactRecord> {
+        let (digest, size, link) = match &self.node {
+            Node::Dir { .. } => return None,
+            Node::File { digest, size, .. } => (*digest, *size, None),
+            Node::Link { target } => {
+                (Digest::of(target), 0, Some(String::from_utf8_lossy(target).into_owned()))
+            }
+        };
+        let (path, visibility) = (self.declared_path(), self.visibility);
+        Some(ArtifactRecord { path, size, sha256: digest.hex(), visibility, link })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArtifactRecord {
+    pub path: String,
+    pub size: u64,
+    pub sha256: String,
+    pub visibility: Visibility,
+    /// The target, if this is a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Running,
+    Passed,
+    Failed,
+    Cancelled,
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Running,
+    Passed,
+    Failed,
+    TimedOut,
+    Skipped,
+    Cancelled,
+    Interrupted,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::TimedOut)
+    }
+}
+
+impl From<RunState> for JobState {
+    fn from(state: RunState) -> Self {
+        match state {
+            RunState::Running => Self::Running,
+            RunState::Passed => Self::Passed,
+            RunState::Failed => Self::Failed,
+            RunState::Cancelled => Self::Cancelled,
+            RunState::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed out",
+            Self::Skipped => "skipped",
+            Self::Cancelled => "cancelled",
+            Self::Interrupted => "interrupted",
+        })
+    }
+}
+
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        JobState::from(*self).fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub run: u64,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum EventKind {
+    RunStarted,
+    JobStarted {
+        job: String,
+    },
+    JobFinished {
+        job: String,
+        state: JobState,
+        duration_ms: Option<u64>,
+        failure: Option<Redacted>,
+    },
+    Warning {
+        message: Redacted,
+    },
+    CancelRequested,
+    RunFinished {
+        state: RunState,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// An instant, written in RFC 3339 to the millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Timestamp(pub SystemTime);
+
+impl From<Timestamp> for String {
+    fn from(time: Timestamp) -> Self {
+        humantime::format_rfc3339_millis(time.0).to_string()
+    }
+}
+
+impl TryFrom<String> for Timestamp {
+    type Error = humantime::TimestampError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        humantime::parse_rfc3339(&text).map(Self)
+    }
+}
+
+/// The place of the job `name` among the `names` of a run, or a message that offers the likely one.
+pub fn find_job<'a>(
+    run: u64,
+    names: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+) -> Result<usize, String> {
+    names.clone().position(|known| known == name).ok_or_else(|| {
+        let hint = crate::pipeline::did_you_mean(name, names);
+        format!(
+            "run {run} has no job `{name}`; {}",
+            hint.as_deref().unwrap_or("`contd status` lists them")
+        )
+    })
+}
+
+/// A duration as the record's `_ms` fields hold it.
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,161 @@
+//! Masks secrets before anything is stored or shown. `docs/secrets.md` says what is masked.
+//!
+//! The store takes text only as [`Redacted`] and [`RedactedBytes`], which are made here.
+
+mod assignment;
+mod colour;
+mod findings;
+mod forms;
+mod known;
+mod names;
+mod shapes;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use findings::Findings;
+use known::Known;
+pub use names::is_sensitive;
+pub use stream::LogStream;
+
+pub const MASK: &str = "[REDACTED]";
+
+/// Whether `value` can be masked in a log without destroying the log.
+pub fn is_maskable(value: &str) -> bool {
+    let value = value.trim();
+    value.len() >= 4
+        && !["true", "false", "null", "none"].iter().any(|word| word.eq_ignore_ascii_case(value))
+}
+
+/// Text that has been through a [`Redactor`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Redacted(String);
+
+impl Redacted {
+    /// Stands for a value that is hidden whole.
+    pub fn mask() -> Self {
+        Self(MASK.to_owned())
+    }
+}
+
+impl Deref for Redacted {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Redacted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Log bytes that have been through a [`LogStream`].
+#[derive(Debug, Default)]
+pub struct RedactedBytes(Vec<u8>);
+
+impl Deref for RedactedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Knows the secrets of one run. The default knows none, and masks only by shape.
+#[derive(Clone, Default)]
+pub struct Redactor(Arc<Knowledge>);
+
+#[derive(Default)]
+struct Knowledge {
+    known: Known,
+    public: HashSet<String>,
+}
+
+impl Redactor {
+    /// Masks `values`, and leaves alone what is assigned to a name in `public`.
+    pub fn new<'a>(
+        values: impl IntoIterator<Item = &'a str>,
+        public: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let values: HashSet<_> = values.into_iter().collect();
+        let pieces = values.into_iter().flat_map(forms::with_pieces);
+        Self(Arc::new(Knowledge {
+            known: Known::new(pieces.flat_map(|piece| forms::of(&piece, 0))),
+            public: public.into_iter().map(str::to_owned).collect(),
+        }))
+    }
+
+    pub fn text(&self, text: &str) -> Redacted {
+        let mut masked = RedactedBytes::default();
+        self.stream().finish(text.as_bytes(), &mut masked);
+        Redacted(String::from_utf8_lossy(&masked).into_owned())
+    }
+
+    pub fn stream(&self) -> LogStream {
+        LogStream::new(self.clone())
+    }
+
+    fn find(&self, text: &[u8], from: usize, complete: bool) -> Findings {
+        let mut findings = Findings::new(text);
+        self.0.known.find(text, from, complete, &mut findings);
+        shapes::find(text, from, complete, &self.0.public, &mut findings);
+        findings
+    }
+}
+
+/// Looks for whole secrets in files, which are refused and never altered.
+#[derive(Default)]
+pub struct SecretFinder {
+    known: Known,
+    names: Vec<String>,
+}
+
+impl SecretFinder {
+    pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let (names, values): (Vec<_>, Vec<_>) =
+            secrets.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
+        let forms = values.iter().enumerate().flat_map(|(owner, value)| forms::of(value, owner));
+        Self { known: Known::new(forms), names }
+    }
+
+    /// The name of a secret that `bytes` hold.
+    pub fn find_in(&self, bytes: &[u8]) -> Option<&str> {
+        let mut scan = self.scan();
+        scan.push(bytes).or_else(|| scan.push(&[]))
+    }
+
+    /// Starts on one file.
+    pub fn scan(&self) -> SecretScan<'_> {
+        SecretScan { finder: self, text: Vec::new(), from: 0 }
+    }
+}
+
+pub struct SecretScan<'a> {
+    finder: &'a SecretFinder,
+    text: Vec<u8>,
+    from: usize,
+}
+
+impl<'a> SecretScan<'a> {
+    /// The name of a secret that ends in `chunk`. An empty chunk is the end of the file.
+    pub fn push(&mut self, chunk: &[u8]) -> Option<&'a str> {
+        self.finder.names.first()?;
+        self.text.extend_from_slice(chunk);
+        let mut findings = Findings::new(&self.text);
+        let owner = self.finder.known.find(&self.text, self.from, chunk.is_empty(), &mut findings);
+        let spent = findings.resume.saturating_sub(findings::LOOKBEHIND);
+        self.text.drain(..spent);
+        self.from = findings.resume - spent;
+        owner.map(|owner| self.finder.names[owner].as_str())
+    }
+}

@@ -1,0 +1,200 @@
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+const KEY: &str = "-----BEGIN RSA PRIVATE KEY-----\nMIIEowIBAAKCAQEAx4UbaDzY5xjW6hc9jwN0mX33XpTD\nVW9WqHp5AKaRbtAC3DqX\n-----END RSA PRIVATE KEY-----\n";
+
+fn mask(secrets: &[&str], text: &str) -> String {
+    Redactor::new(secrets.iter().copied(), ["TEST_PASSWORD"]).text(text).to_string()
+}
+
+fn in_chunks(redactor: &Redactor, text: &[u8], sizes: &[usize]) -> Vec<u8> {
+    let (mut stream, mut out, mut rest) = (redactor.stream(), RedactedBytes::default(), text);
+    for &size in sizes.iter().cycle() {
+        let Some((chunk, after)) = rest.split_at_checked(size) else { break };
+        stream.push(chunk, &mut out);
+        rest = after;
+    }
+    stream.finish(rest, &mut out);
+    out.to_vec()
+}
+
+/// Each `«…»` in a case is what must be masked.
+fn check(secrets: &[&str], cases: &[&str]) {
+    let marked = regex::Regex::new("«[^»]*»").unwrap();
+    for case in cases {
+        let expected = marked.replace_all(case, MASK);
+        assert_eq!(mask(secrets, &case.replace(['«', '»'], "")), expected);
+    }
+}
+
+#[test]
+fn names_are_judged_by_their_words() {
+    for name in [
+        "DB_PASSWORD",
+        "npmToken",
+        "PGPASSWORD",
+        "AWS_SECRET_ACCESS_KEY",
+        "x-api-key",
+        "APIKey",
+        "db.pass",
+        "PassWord",
+        "TOKEN_2",
+    ] {
+        assert!(is_sensitive(name), "{name}");
+    }
+    for name in [
+        "MAX_TOKENS",
+        "TOKENIZERS_PARALLELISM",
+        "TOKEN_FILE",
+        "secretName",
+        "CACHE_KEY",
+        "BYPASS",
+        "PASS_RATE",
+        "",
+    ] {
+        assert!(!is_sensitive(name), "{name}");
+    }
+}
+
+#[test]
+fn known_values_are_masked_in_each_spelling() {
+    check(
+        &["it's a \"b\"/<é>\n", "abcd", "true", "abc", "overlap-1", "1-overlap"],
+        &[
+            "x«it's a \"b\"/<é>»\ny",
+            r#"«it's a \"b\"/<é>» «it's a \"b\"/<\u00e9>»"#,
+            "«it%27s%20a%20%22b%22%2F%3C%C3%A9%3E» «it%27s+a+%22b%22%2F%3C%C3%A9%3E»",
+            r#"+ echo '«it'\''s a "b"/<é>»'"#,
+            "«it&apos;s a &quot;b&quot;/&lt;é&gt;»",
+            "«abcd», xabcd abcde abc true «abcd»",
+            "«overlap-1-overlap» «overlap-1»«overlap-1»",
+        ],
+    );
+}
+
+#[test]
+fn colour_codes_hide_nothing_and_are_kept() {
+    assert_eq!(
+        mask(&["hunter22"], "a hun\x1b[01;31m\x1b[Kter\x1b[m22 b"),
+        "a [REDACTED]\x1b[01;31m\x1b[K\x1b[m b"
+    );
+    check(&[], &["\x1b[31mpassword\x1b[m=«swordfish»"]);
+}
+
+#[test]
+fn lines_and_leaves_are_masked_but_not_braces_or_armour() {
+    let account = format!("{:#}", json!({"id": "client-12345", "n": 1, "pem": KEY}));
+    check(
+        &[&account],
+        &["{ «client-12345» }\n}\n", "«VW9WqHp5AKaRbtAC3DqX»", "-----END RSA PRIVATE KEY-----"],
+    );
+    check(&["ab\ncd\nef"], &["«ab\ncd\nef»", "«ab\r\ncd\r\nef»", "ab cd"]);
+}
+
+#[test]
+fn shapes_are_masked_without_knowing_the_value() {
+    check(
+        &[],
+        &[
+            "postgres://app:«p@ss:1»@db:5432/x http://host:8080/a@b ssh://git@host",
+            "> Authorization: «Bearer abc.def»\r\n-H 'authorization: «Basic eDp5»' -v",
+            "-----BEGIN EC PRIVATE KEY-----\n«MHcCAQEEIBkg4LVWM9nuwNSk3yByxZpYRTBnVJk\nAwEH»\n-----END EC PRIVATE KEY-----\nnext",
+            r#"{"pem":"-----BEGIN PRIVATE KEY-----\n«MHcCAQEEIBkg4LVWM9nuwNSk3yByxZpYRTBnVJk»\n-----END PRIVATE KEY-----\n"}"#,
+            "ghp_«0123456789abcdefghijABCDEFGHIJ012345» AKIA«IOSFODNN7EXAMPLE»",
+            "?api_key=«a1,b2»&page=2 --db-password=«x» TOKEN='«a b»'; secret_key = «wJalr/K7»",
+            "password: «hunter2»\npassword: «Swordfish»\ntoken: «abc», user: bob",
+            r#"{"password": "«a\"b»", "m": "{\"token\":\"«x»\"}", "secret": null}"#,
+        ],
+    );
+    assert_eq!(mask(&[], r#"{"token":12345}"#), r#"{"token":"[REDACTED]"}"#);
+}
+
+#[test]
+fn code_and_ordinary_output_stay_readable() {
+    check(
+        &["correct-horse"],
+        &[
+            "let token = next(); let secret = other; token = lexer.next(1)",
+            "token: Token\nfn f(token: &str, password: String, secret: Option<u8>, api_key: Key) {",
+            "if token == end || token::is(x) { Token => 1 } f(token=token)",
+            "src/token.rs:12:5 src/token.rs: error\n--- PASS: TestX\npass=12 fail=0",
+            "MAX_TOKENS=5 TOKEN_FILE=/x TEST_PASSWORD=postgres TOKEN= make password=[REDACTED]",
+            "npm_config_cache task-runner-with-a-long-name-1 sk-learn-compatible-estimators",
+            "grep: -----BEGIN PRIVATE KEY-----\nno such file\n",
+        ],
+    );
+}
+
+#[test]
+fn only_a_possible_start_of_a_match_is_held_back() {
+    let redactor = Redactor::new(["secret-value"], []);
+    // Base64 of the secret starts with `c`, and its hex with `7`.
+    for (written, shown) in [
+        ("Password: ", "Password: "),
+        ("Continue? [y/N]", "Continue? [y/N]"),
+        ("sync\n", "sync\n"),
+        ("step 7\n", "step 7\n"),
+        ("a secret\n", "a secret\n"),
+        ("a secret-", "a "),
+        ("token=ab", "token="),
+    ] {
+        let mut out = RedactedBytes::default();
+        redactor.stream().push(written.as_bytes(), &mut out);
+        assert_eq!(String::from_utf8_lossy(&out), shown);
+    }
+}
+
+#[test]
+fn a_file_gives_away_a_whole_secret_across_chunks() {
+    let finder =
+        SecretFinder::new([("A", "first-secret"), ("B", r#"{"type": "service_account"}"#)]);
+    let mut scan = finder.scan();
+    assert_eq!(scan.push(b"service_account password=x first-se"), None);
+    assert_eq!(scan.push(b"cret"), Some("A"));
+}
+
+/// Text made of the pieces that the rules react to.
+fn fragments() -> impl Strategy<Value = String> {
+    const PIECES: &str = "hunter22|hunt|er22|aHVudGVyMjI=|aHVud|GVyMjI=|abcd|x\nyz12|token|Password|\
+        Authorization|://|ghp_|0123456789ABCDEFGHIJKLMN|-----BEGIN PRIVATE KEY-----|-----END|\x1b[1m|\x1b|\\n| |=|=|:|\"|'|\\|,|@|\n|\r|/|é|[|m|1|: |\":\"";
+    prop::collection::vec(prop::sample::select(PIECES.split('|').collect::<Vec<_>>()), 0..60)
+        .prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(crate::seeded!(500))]
+
+    #[test]
+    fn any_chunking_gives_the_same_output(text in fragments(), sizes in prop::collection::vec(1..12usize, 1..6)) {
+        let redactor = Redactor::new(["hunter22", "abcd", "x\nyz12", "22hunt"], []);
+        let chunked = in_chunks(&redactor, text.as_bytes(), &sizes);
+        prop_assert_eq!(String::from_utf8_lossy(&chunked), &*redactor.text(&text));
+    }
+
+    #[test]
+    fn no_encoding_survives_wrapping(secret in "[!-~]{8,40}", before in "[a-z]{0,40}", width in 16..80usize) {
+        let data = format!("{before}{secret} and more");
+        for encoded in [STANDARD.encode(&data), URL_SAFE.encode(&data), hex::encode(&data), hex::encode_upper(&data)] {
+            let wrapped = encoded.as_bytes().chunks(width).collect::<Vec<_>>().join(&b'\n');
+            let out = String::from_utf8(in_chunks(&Redactor::new([&*secret], []), &wrapped, &[7])).unwrap();
+            let left = out.replace(MASK, "").replace('\n', "").len();
+            prop_assert!(left <= encoded.len() - (secret.len() * 4 / 3 - 1), "{out}");
+        }
+    }
+
+    #[test]
+    fn bytes_without_a_secret_are_unchanged(bytes in prop::collection::vec(any::<u8>(), 0..300), size in 1..50usize) {
+        prop_assert_eq!(in_chunks(&Redactor::new(["hunter22"], []), &bytes, &[size]), bytes);
+    }
+
+    #[test]
+    fn json_stays_json(key in fragments(), text in fragments(), number in any::<f32>()) {
+        let line = json!({key: [text, "x"], "token": text, "secret": number, "inner": json!({"token": text}).to_string()});
+        let masked = mask(&["hunter22"], &line.to_string());
+        prop_assert!(serde_json::from_str::<Value>(&masked).is_ok(), "{line}\n{masked}");
+    }
+}

@@ -1,0 +1,85 @@
+//! Requests about the daemon itself, and the check of each client's version.
+
+use std::cmp::Ordering;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::Response;
+use contd_core::VERSION;
+use contd_core::api::{DaemonInfo, VERSION_HEADER};
+use futures_util::{StreamExt, stream};
+use semver::Version;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::output::json_line;
+use super::{Failure, Shared};
+
+pub(super) async fn show(State(daemon): Shared) -> Json<DaemonInfo> {
+    let active_runs = daemon.active.lock().await.len();
+    Json(DaemonInfo {
+        pid: std::process::id(),
+        socket: daemon.home.socket(),
+        version: VERSION.to_owned(),
+        active_runs,
+    })
+}
+
+pub(super) async fn stop(State(daemon): Shared) -> Json<DaemonInfo> {
+    daemon.leave();
+    show(State(daemon)).await
+}
+
+pub(super) async fn progress(State(daemon): Shared) -> Body {
+    let updates = stream::unfold(daemon.progress.subscribe(), |mut updates| async {
+        loop {
+            match updates.recv().await {
+                Ok(progress) => return Some((json_line(&progress), updates)),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    });
+    Body::from_stream(updates.take_until(daemon.leaving.clone().cancelled_owned()))
+}
+
+/// A newer client replaces an idle daemon. It never ends a run, but may read and cancel it.
+pub(super) async fn admit(
+    State(daemon): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let client = request
+        .headers()
+        .get(VERSION_HEADER)
+        .and_then(|version| Version::parse(version.to_str().ok()?).ok());
+    let order = client
+        .zip(Version::parse(VERSION).ok())
+        .map_or(Ordering::Equal, |(client, own)| client.cmp(&own));
+    match order {
+        _ if daemon.leaving.is_cancelled() => return Err(Failure::leaving()),
+        Ordering::Less => {
+            let message = format!(
+                "the daemon is contd {VERSION}, which is newer than this command; use that, or run `contd daemon stop`"
+            );
+            return Err(Failure::unavailable(message));
+        }
+        Ordering::Greater if daemon.activity.is_idle() => {
+            daemon.leave();
+            return Err(Failure::leaving());
+        }
+        Ordering::Greater
+            if request.method() != Method::GET && !request.uri().path().ends_with("/cancel") =>
+        {
+            let message = format!(
+                "the daemon is the older contd {VERSION}, and is busy; try again when its runs have ended"
+            );
+            return Err(Failure::unavailable(message));
+        }
+        Ordering::Greater | Ordering::Equal => {}
+    }
+    let _busy = daemon.activity.begin();
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,71 @@
+//! The HTTP API, which `docs/api.md` describes.
+
+mod daemon;
+mod failure;
+mod images;
+mod output;
+mod runs;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use axum::serve::Listener;
+use tokio::net::unix::SocketAddr;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::Daemon;
+pub(crate) use failure::Failure;
+
+/// A pipeline of the largest size, with every byte escaped.
+const MAX_JSON_BODY: usize = 32 << 20;
+
+type Shared = axum::extract::State<Arc<Daemon>>;
+
+/// Takes connections until the daemon leaves, then finishes the answers under way.
+pub(crate) async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
+    let routes = Router::new()
+        .route("/v1/runs", get(runs::list).post(runs::submit))
+        .route("/v1/runs/{run}", get(runs::show))
+        .route("/v1/runs/{run}/cancel", post(runs::cancel))
+        .route("/v1/runs/{run}/artifacts", get(runs::artifact).post(runs::write_artifacts))
+        .route("/v1/runs/{run}/events", get(output::events))
+        .route("/v1/runs/{run}/output", get(output::output))
+        .route("/v1/images", get(images::list).delete(images::remove))
+        .route("/v1/images/pull", post(images::pull))
+        .route("/v1/images/load", post(images::load))
+        .route("/v1/images/registries", post(images::registries))
+        .layer(axum::middleware::from_fn_with_state(daemon.clone(), daemon::admit))
+        .route("/v1/daemon", get(daemon::show).delete(daemon::stop))
+        .route("/v1/progress", get(daemon::progress))
+        .layer(axum::middleware::map_response(failure::as_json))
+        .layer(DefaultBodyLimit::max(MAX_JSON_BODY))
+        .with_state(daemon.clone());
+    let leaving = daemon.leaving.clone().cancelled_owned();
+    let _ = axum::serve(OwnerOnly(listener), routes).with_graceful_shutdown(leaving).await;
+}
+
+/// Hangs up on other users, root included, whatever the socket's mode has become.
+struct OwnerOnly(UnixListener);
+
+impl Listener for OwnerOnly {
+    type Io = UnixStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (UnixStream, SocketAddr) {
+        loop {
+            let (stream, address) = Listener::accept(&mut self.0).await;
+            if stream
+                .peer_cred()
+                .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
+            {
+                return (stream, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}

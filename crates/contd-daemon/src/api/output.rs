@@ -1,0 +1,126 @@
+//! Streams a run's journal. Readers are served from the store, so a slow one holds up no job.
+
+use axum::body::Body;
+use bytes::Bytes;
+use contd_core::api::{Output, OutputHeader};
+use contd_store::{Position, RunKey, Selection, Store};
+use futures_util::{TryStreamExt, stream};
+use serde::Serialize;
+use tokio::sync::watch;
+
+use super::Failure;
+use super::runs::Target;
+use crate::blocking;
+
+pub(super) async fn events(target: Target) -> Result<Body, Failure> {
+    Ok(Reader::new(&target, Selection::Events, Vec::new()).into_body())
+}
+
+/// One job's log, or with no job all logs and events.
+pub(super) async fn output(target: Target) -> Result<Body, Failure> {
+    blocking(move || {
+        let names = target.store.job_names(target.key)?;
+        let job = target.query.job.is_some().then(|| target.job(&names)).transpose()?;
+        let mut reader = Reader::new(
+            &target,
+            job.map_or(Selection::Everything, |job| Selection::Log { job }),
+            names,
+        );
+        if let Some((job, lines)) = job.zip(target.query.limit) {
+            reader.position = target.store.log_tail(target.key, job, lines as usize)?;
+        }
+        Ok(reader.into_body())
+    })
+    .await
+}
+
+pub(super) fn json_line(value: &impl Serialize) -> serde_json::Result<Bytes> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line.into())
+}
+
+struct Reader {
+    store: Store,
+    key: RunKey,
+    selection: Selection,
+    names: Vec<String>,
+    position: Position,
+    follow: bool,
+    changes: watch::Receiver<()>,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Behind,
+    CaughtUp,
+    Done,
+}
+
+impl Reader {
+    fn new(
+        Target { store, key, query }: &Target,
+        selection: Selection,
+        names: Vec<String>,
+    ) -> Self {
+        let (changes, position) = (store.watch(*key), Position::default());
+        Self {
+            store: store.clone(),
+            key: *key,
+            selection,
+            names,
+            position,
+            follow: query.follow,
+            changes,
+            state: State::Behind,
+        }
+    }
+
+    fn into_body(self) -> Body {
+        let batches = stream::try_unfold(self, |mut reader| async {
+            if reader.state == State::Done {
+                return Ok(None);
+            }
+            if reader.state == State::CaughtUp {
+                reader.changes.changed().await?;
+            }
+            blocking(|| {
+                anyhow::Ok(Some((stream::iter(reader.read()?.into_iter().map(anyhow::Ok)), reader)))
+            })
+            .await
+        });
+        Body::from_stream(batches.try_flatten())
+    }
+
+    fn read(&mut self) -> anyhow::Result<Vec<Bytes>> {
+        self.changes.mark_unchanged();
+        let job = if let Selection::Log { job } = self.selection { Some(job) } else { None };
+        // Asked first: whatever precedes the end is then in what is read next.
+        let has_ended = self.store.has_ended(self.key, job)?;
+        let (mut entries, has_more) =
+            self.store.read_journal(self.key, self.selection, &self.names, &mut self.position)?;
+        self.state = match (has_more, has_ended || !self.follow) {
+            (true, _) => State::Behind,
+            (false, false) => State::CaughtUp,
+            (false, true) => State::Done,
+        };
+        if self.state == State::Done && has_ended && matches!(self.selection, Selection::Everything)
+        {
+            entries.push(Output::Record(Box::new(self.store.run(self.key)?)));
+        }
+        let mut chunks = Vec::new();
+        for entry in entries {
+            let (header, bytes) = match entry {
+                Output::Event(event) => (OutputHeader::Event(event), None),
+                Output::Record(run) => (OutputHeader::Record(run), None),
+                Output::Log { job, stream, bytes } => {
+                    (OutputHeader::Log { job, stream, size: bytes.len() }, Some(bytes))
+                }
+            };
+            chunks.push(json_line(&header)?);
+            chunks.extend(bytes);
+        }
+        Ok(chunks)
+    }
+}

@@ -1,0 +1,142 @@
+//! Requests about runs. Each names its workspace, and reaches no other's.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use contd_core::api::{RunQuery, RunRequest};
+use contd_core::record::{Artifact, Run, RunSummary, find_job};
+use contd_core::schedule::Stop;
+use contd_core::tree::{Content, Contents, Node};
+use contd_store::{RunKey, Store};
+use tokio_util::io::ReaderStream;
+
+use super::{Failure, Shared};
+use crate::{Daemon, blocking, export, submit};
+
+/// The run that a request is about.
+pub(super) struct Target {
+    pub store: Store,
+    pub key: RunKey,
+    pub query: RunQuery,
+}
+
+impl FromRequestParts<Arc<Daemon>> for Target {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Result<Self, Failure> {
+        let Path(run) =
+            Path::<String>::from_request_parts(parts, daemon).await.map_err(Failure::invalid)?;
+        let Query(query) = Query::<RunQuery>::try_from_uri(&parts.uri).map_err(Failure::invalid)?;
+        let number = (run != "latest").then(|| run.parse()).transpose();
+        let number = number.map_err(|_| Failure::invalid("a run is a number, or `latest`"))?;
+        let store = daemon.store.clone();
+        blocking(move || {
+            let workspace = submit::workspace(&query.workspace)?;
+            let key = store.find_run(&workspace, number)?.ok_or_else(|| {
+                Failure::not_found(match number {
+                    Some(number) => format!(
+                        "{} has no run {number}; `contd runs` lists them",
+                        workspace.display()
+                    ),
+                    None => {
+                        format!("{} has no runs yet; `contd run` starts one", workspace.display())
+                    }
+                })
+            })?;
+            Ok(Self { store, key, query })
+        })
+        .await
+    }
+}
+
+impl Target {
+    /// The place of the query's job among `names`.
+    pub(super) fn job(&self, names: &[String]) -> Result<u32, Failure> {
+        let name = self.query.job.as_deref().ok_or_else(|| Failure::invalid("`job` is missing"))?;
+        let place = find_job(self.key.number, names.iter().map(String::as_str), name)
+            .map_err(Failure::not_found)?;
+        Ok(place as u32)
+    }
+
+    fn artifacts(&self) -> Result<Vec<Artifact>, Failure> {
+        Ok(self.store.artifacts(self.key, self.job(&self.store.job_names(self.key)?)?)?)
+    }
+
+    async fn record(self) -> Result<Json<Run>, Failure> {
+        Ok(Json(blocking(move || self.store.run(self.key)).await?))
+    }
+}
+
+pub(super) async fn submit(
+    State(daemon): Shared,
+    Json(request): Json<RunRequest>,
+) -> Result<(StatusCode, Json<Run>), Failure> {
+    Ok((StatusCode::CREATED, Json(submit::submit(daemon, request).await?)))
+}
+
+pub(super) async fn list(
+    State(daemon): Shared,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<Vec<RunSummary>>, Failure> {
+    blocking(move || {
+        Ok(Json(daemon.store.list_runs(&submit::workspace(&query.workspace)?, query.limit)?))
+    })
+    .await
+}
+
+pub(super) async fn show(target: Target) -> Result<Json<Run>, Failure> {
+    let (store, key) = (&target.store, target.key);
+    let mut changes = store.watch(key);
+    while target.query.follow && !store.has_ended(key, None)? {
+        changes.changed().await.map_err(Failure::unavailable)?;
+    }
+    target.record().await
+}
+
+pub(super) async fn cancel(State(daemon): Shared, target: Target) -> Result<Json<Run>, Failure> {
+    let (stored, key) = (target.store.request_cancel(target.key), target.key);
+    let stop = if target.query.kill { Stop::Kill } else { Stop::Cancel };
+    // In a task, so that a stored cancel is acted on even if its client has left. And on a full
+    // disk the jobs are stopped though it could not be stored.
+    let cancelling = tokio::spawn(async move {
+        let stored = stored.await;
+        let _ = daemon.active.lock().await.get(&key).map(|dispatcher| dispatcher.send(stop));
+        stored
+    });
+    cancelling.await.map_err(Failure::unavailable)??;
+    target.record().await
+}
+
+pub(super) async fn artifact(target: Target) -> Result<Body, Failure> {
+    let content = blocking(move || {
+        let wanted =
+            target.query.path.as_deref().and_then(|path| path.to_str()).unwrap_or_default();
+        match target.artifacts()?.into_iter().find(|artifact| artifact.declared_path() == wanted) {
+            Some(Artifact { node: Node::File { digest, size, .. }, .. }) => {
+                Contents::open(&target.store, &digest, size).map_err(Failure::unavailable)
+            }
+            _ => Err(Failure::not_found(format!("the job kept no file `{wanted}`"))),
+        }
+    });
+    Ok(match content.await? {
+        Content::Bytes(bytes) => Body::from(bytes),
+        Content::File(file) => Body::from_stream(ReaderStream::with_capacity(
+            tokio::fs::File::from_std(file),
+            256 << 10,
+        )),
+    })
+}
+
+pub(super) async fn write_artifacts(target: Target) -> Result<Json<()>, Failure> {
+    blocking(move || {
+        let dir = target.query.path.as_deref().filter(|dir| dir.is_absolute());
+        let dir =
+            dir.ok_or_else(|| Failure::invalid("`path` must be the absolute path of a directory"))?;
+        Ok(Json(export::write_under(dir, &target.artifacts()?, &target.store)?))
+    })
+    .await
+}

@@ -1,0 +1,79 @@
+//! From a job's pipes, through the redactor, into the store.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use contd_core::record::Stream;
+use contd_core::redact::{LogStream, RedactedBytes};
+use contd_runtime::Streams;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::Instant;
+
+use crate::dispatcher::RunContext;
+
+const READ_SIZE: usize = 128 << 10;
+/// Output is committed when there is this much, or it is this old. Committing each line would
+/// keep the disk syncing.
+const BATCH_SIZE: usize = 512 << 10;
+const BATCH_TIME: Duration = Duration::from_millis(10);
+
+struct Pipe {
+    reader: Pin<Box<dyn AsyncRead + Send>>,
+    buffer: Vec<u8>,
+    /// `None` once the pipe has ended.
+    redactor: Option<LogStream>,
+}
+
+impl Pipe {
+    async fn read(&mut self) -> Option<std::io::Result<usize>> {
+        self.redactor.as_ref()?;
+        self.buffer.clear();
+        Some(self.reader.read_buf(&mut self.buffer).await)
+    }
+}
+
+/// Returns when both pipes have ended and all is on disk.
+pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) -> Result<()> {
+    let mut writer =
+        run.daemon.store.log_writer(run.key, job as u32, run.caller.config.limits.log.as_u64());
+    let [mut stdout, mut stderr] = [streams.stdout, streams.stderr].map(|reader| Pipe {
+        reader,
+        buffer: Vec::with_capacity(READ_SIZE),
+        redactor: Some(run.environment.redactor.stream()),
+    });
+    let mut batch: Vec<(Stream, RedactedBytes)> = Vec::new();
+    let (mut batch_size, mut due) = (0, Instant::now());
+    while stdout.redactor.is_some() || stderr.redactor.is_some() {
+        let ready = tokio::select! {
+            Some(read) = stdout.read() => Some((Stream::Stdout, read?)),
+            Some(read) = stderr.read() => Some((Stream::Stderr, read?)),
+            () = tokio::time::sleep_until(due), if !batch.is_empty() => None,
+        };
+        if let Some((stream, size)) = ready {
+            if batch.is_empty() {
+                due = Instant::now() + BATCH_TIME;
+            }
+            if batch.last().is_none_or(|(last, _)| *last != stream) {
+                batch.push((stream, RedactedBytes::default()));
+            }
+            let (last, pipe) =
+                (batch.len() - 1, if stream == Stream::Stdout { &mut stdout } else { &mut stderr });
+            if let Some(ended) = pipe.redactor.take_if(|_| size == 0) {
+                ended.finish(&[], &mut batch[last].1);
+            } else if let Some(redactor) = &mut pipe.redactor {
+                redactor.push(&pipe.buffer, &mut batch[last].1);
+            }
+            batch_size += size;
+        }
+        if ready.is_none() || batch_size >= BATCH_SIZE {
+            writer.append(&std::mem::take(&mut batch)).await?;
+            batch_size = 0;
+            // A job that never stops printing must not keep this thread from other tasks.
+            tokio::task::yield_now().await;
+        }
+    }
+    writer.append(&batch).await?;
+    Ok(writer.flush().await?)
+}

@@ -1,0 +1,237 @@
+//! Runs one job, from its sandbox to its record.
+
+mod artifacts;
+mod inputs;
+mod logs;
+mod watchdog;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use contd_core::pipeline::Job;
+use contd_core::record::{Artifact, JobRecord, JobState, Timestamp, millis};
+use contd_core::schedule::Stop;
+use contd_core::script;
+use contd_runtime::{Command, Exit, Runtime, Sandbox, Signal, Spec};
+use tokio::sync::watch;
+
+use crate::blocking;
+use crate::dispatcher::RunContext;
+pub(crate) use inputs::Kept;
+use watchdog::{Halt, Watchdog};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(5);
+
+struct Execution<'a> {
+    run: &'a Arc<RunContext>,
+    index: usize,
+    job: &'a Job,
+    record: JobRecord,
+    artifacts: Vec<Artifact>,
+}
+
+/// How a job ended, if it did not pass.
+struct Setback {
+    state: JobState,
+    message: Option<String>,
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self { state: JobState::Failed, message: Some(format!("{:#}", error.into())) }
+    }
+}
+
+/// Returns once the job's end is on disk.
+pub(crate) async fn execute(
+    run: Arc<RunContext>,
+    index: usize,
+    stop: watch::Receiver<Option<Stop>>,
+) -> JobState {
+    let (started, job) = (Instant::now(), &run.pipeline.jobs[index]);
+    let record = JobRecord {
+        state: JobState::Running,
+        attempts: 1,
+        started_at: Some(Timestamp(SystemTime::now())),
+        runtime: Some(run.daemon.runtime.kind()),
+        ..run.queued_record(index)
+    };
+    let mut execution = Execution { run: &run, index, job, record, artifacts: Vec::new() };
+    let outcome = execution.attempt(&mut Watchdog::new(&run, job.timeout, stop)).await;
+
+    let Execution { mut record, artifacts, .. } = execution;
+    let Setback { state, message } =
+        outcome.err().unwrap_or(Setback { state: JobState::Passed, message: None });
+    record.state = state;
+    record.failure = message.map(|message| run.environment.redactor.text(&message));
+    record.duration_ms = Some(millis(started.elapsed()));
+    if !artifacts.is_empty() {
+        run.kept[index].get_or_init(|| Kept::new(&artifacts));
+    }
+    match run.daemon.store.update_job(run.key, index as u32, record, artifacts).await {
+        Ok(()) => state,
+        Err(error) => {
+            tracing::error!("cannot record the end of a job of run {}: {error}", run.key.number);
+            JobState::Interrupted
+        }
+    }
+}
+
+impl Execution<'_> {
+    async fn attempt(&mut self, watchdog: &mut Watchdog<'_>) -> Result<(), Setback> {
+        let (mut sandbox, command) = tokio::select! {
+            biased;
+            halt = watchdog.halt() => return Err(halt.setback()),
+            prepared = self.prepare() => prepared?,
+        };
+        let (exit, halt) = self.run_command(&mut *sandbox, command, watchdog).await?;
+        self.record.usage = exit.usage;
+        if let Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Unrecorded(_))) = halt {
+            return Err(halt.setback());
+        }
+        let collected = self.collect(sandbox, watchdog.stop_signal()).await;
+        if let Some(halt) = halt {
+            return Err(halt.setback());
+        }
+        self.record.exit_code = Some(exit.code);
+        if exit.code != 0 {
+            return Err(anyhow::Error::msg(self.describe_failure(&exit)).into());
+        }
+        collected
+    }
+
+    async fn prepare(&mut self) -> Result<(Box<dyn Sandbox>, Command)> {
+        let (run, job, index) = (self.run, self.job, self.index);
+        let (store, redactor) = (&run.daemon.store, &run.environment.redactor);
+        let started = store.update_job(run.key, index as u32, self.record.clone(), Vec::new());
+        let spec = Spec {
+            workspace: &run.workspace,
+            snapshot: &run.snapshot.tree,
+            image: &job.image,
+            pull_unless_since: run.pull_unless_since,
+            user: job.user.as_deref(),
+            network: job.network,
+            caller: &run.caller,
+            progress: run.daemon.progress_of(Some(&run.workspace), Some(&job.name)),
+        };
+        let mut sandbox = run.daemon.runtime.create(spec).await?;
+
+        let facts = sandbox.facts();
+        facts.notice.iter().for_each(|notice| run.warn(notice));
+        let env = run.environment.of(job, self.base_env(&facts.env));
+        self.record.image.digest = facts.image_digest;
+        self.record.policy.user = Some(redactor.text(&format!("{}:{}", facts.uid, facts.gid)));
+        self.record.env = run.environment.for_record(job, &env);
+        let described = store.describe_job(run.key, index as u32, self.record.clone());
+
+        sandbox.put(inputs::files(run, index).await).await?;
+        // Commit, then act: a job that has run is never recorded as queued.
+        started.await.and(described.await)?;
+        Ok((
+            sandbox,
+            Command {
+                program: script::program(&job.script),
+                env,
+                working_dir: job.working_dir.clone(),
+            },
+        ))
+    }
+
+    fn base_env(&self, image: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let checkout = self.run.snapshot.checkout.clone().unwrap_or_default();
+        let own = [
+            ("CI", "true".to_owned()),
+            ("CONTD_JOB", self.job.name.clone()),
+            ("CONTD_STAGE", self.job.stage.clone()),
+            ("CONTD_RUN", self.run.key.number.to_string()),
+            ("CONTD_COMMIT", checkout.revision.unwrap_or_default()),
+            ("CONTD_BRANCH", checkout.branch.unwrap_or_default()),
+        ];
+        image.clone().into_iter().chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
+    }
+
+    /// Returns once the command has ended and its log is stored, with the reason if it was stopped.
+    async fn run_command(
+        &self,
+        sandbox: &mut dyn Sandbox,
+        command: Command,
+        watchdog: &mut Watchdog<'_>,
+    ) -> Result<(Exit, Option<Halt>)> {
+        let streams = sandbox.exec(command).await?;
+        let mut logging = tokio::spawn(logs::store(self.run.clone(), self.index, streams));
+        let mut is_logged = false;
+        let halt = loop {
+            tokio::select! {
+                exit = sandbox.wait() => {
+                    if !is_logged {
+                        logging.await?.context("cannot store the job's log")?;
+                    }
+                    return Ok((exit?, None));
+                }
+                logged = &mut logging, if !is_logged => {
+                    is_logged = true;
+                    if let Err(error) = logged? {
+                        break Halt::Unrecorded(error);
+                    }
+                }
+                halt = watchdog.halt() => break halt,
+            }
+        };
+        let exit = end(sandbox, watchdog).await;
+        if !is_logged {
+            // The job has its reason already; a log that also failed adds nothing.
+            let _ = logging.await;
+        }
+        Ok((exit?, Some(halt)))
+    }
+
+    async fn collect(
+        &mut self,
+        mut sandbox: Box<dyn Sandbox>,
+        stop: watch::Receiver<Option<Stop>>,
+    ) -> Result<(), Setback> {
+        if self.job.artifacts.is_empty() {
+            return Ok(());
+        }
+        let (run, index, stopping) = (self.run.clone(), self.index, stop.clone());
+        let collected = blocking(move || {
+            artifacts::keep(&run, index, &mut *sandbox, &|| stopping.borrow().is_some())
+        })
+        .await;
+        let (artifacts, problem) = collected.map_err(|error| {
+            stop.borrow().map_or_else(|| error.into(), |stop| Halt::Stop(stop).setback())
+        })?;
+        self.artifacts = artifacts;
+        problem.map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    fn describe_failure(&self, exit: &Exit) -> String {
+        const MAX_CHARS: usize = 200;
+        let Some(command) = script::failed_command(&self.job.script, &exit.trace, exit.code) else {
+            return format!("the script exited with {}", exit.code);
+        };
+        // Cutting first could leave half a secret that no longer matches.
+        let command = self.run.environment.redactor.text(&command);
+        let shown: String = command.chars().take(MAX_CHARS).collect();
+        format!(
+            "`{shown}{}` exited with {}",
+            if shown.len() < command.len() { " …" } else { "" },
+            exit.code
+        )
+    }
+}
+
+/// Asks the job's processes to end, and kills them if they take too long.
+async fn end(sandbox: &mut dyn Sandbox, watchdog: &mut Watchdog<'_>) -> Result<Exit> {
+    sandbox.signal(Signal::Terminate).await?;
+    tokio::select! {
+        exit = sandbox.wait() => return exit,
+        () = tokio::time::sleep(GRACE) => {}
+        () = watchdog.out_of_patience() => {}
+    }
+    sandbox.signal(Signal::Kill).await?;
+    sandbox.wait().await
+}

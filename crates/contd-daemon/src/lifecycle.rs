@@ -1,0 +1,158 @@
+//! How the daemon starts and leaves.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use contd_core::schedule::Stop;
+use contd_fs::Home;
+use contd_runtime::embedded::{Embedded, Namespace};
+use contd_source::Sources;
+use contd_store::Store;
+use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Daemon, api, blocking};
+
+/// After this long with nothing to do, the daemon lets go of what it kept ready.
+const REST_AFTER: Duration = Duration::from_secs(10 * 60);
+const LEAVE_AFTER: Duration = Duration::from_secs(4 * 3600);
+/// How long clients may take to read the end of their runs when the daemon leaves.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// Cuts the ties to the command that started this process: its terminal, and any pipe whose
+/// reader would otherwise wait for the daemon. Call it before opening anything.
+pub fn detach() -> Result<()> {
+    rustix::process::setsid()?;
+    let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|fd| fd.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    // One of them was the listing's own, and is closed already.
+    open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = nix::unistd::close(fd));
+    Ok(())
+}
+
+/// Serves until it is told to stop or has long been idle, calling `ready` once clients can
+/// connect. The process must have one thread, and must call [`crate::run_helper`] when asked to.
+pub fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
+    rustix::process::umask(0o077.into());
+    for dir in [&home.state, &home.cache] {
+        contd_fs::create_private(dir)?;
+        fs::set_permissions(dir, Permissions::from_mode(0o700)).map_err(contd_fs::at(dir))?;
+    }
+    let home =
+        Home { state: home.state.canonicalize()?, cache: home.cache.canonicalize()?, ..home };
+    let lock = take_lock(&home)?;
+    std::env::set_current_dir("/")?;
+    // Each of a job's connections is a descriptor here.
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit { current: most.map(|most| most.min(1 << 16)), maximum: most },
+    )?;
+
+    let namespace = Namespace::enter();
+    let threads = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let served = threads.block_on(serve(home, namespace, ready));
+    threads.shutdown_background();
+    // The next daemon may start only when this process is gone, threads and all.
+    std::mem::forget(lock);
+    served
+}
+
+fn take_lock(home: &Home) -> Result<File> {
+    let path = home.state.join("daemon.lock");
+    let lock = File::create(&path).map_err(contd_fs::at(&path))?;
+    // A holder that does not answer is starting or leaving, and neither sends word.
+    for _ in 0..6000 {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock)
+                if home.with_socket_address(|path| UnixStream::connect(path)).is_ok() =>
+            {
+                bail!("a daemon is already running; `contd daemon stop` ends it")
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            locked => {
+                return locked
+                    .map(|()| lock)
+                    .with_context(|| format!("cannot lock {}", path.display()));
+            }
+        }
+    }
+    bail!("another daemon holds {} and does not answer; end that process", path.display())
+}
+
+async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -> Result<()> {
+    let store = Store::open(&home.state.join("store"))?;
+    match store.recover().await {
+        Ok(0) => {}
+        Ok(runs) => tracing::info!("closed {runs} runs that the last daemon left unfinished"),
+        Err(error) => {
+            return Err(error).context("cannot close the runs that the last daemon left unfinished");
+        }
+    }
+    let daemon = Arc::new(Daemon {
+        store,
+        sources: Sources::new(home.cache.join("sources")),
+        runtime: Embedded::new(namespace, &home)?,
+        slots: Default::default(),
+        active: Default::default(),
+        dispatchers: Default::default(),
+        activity: Default::default(),
+        progress: tokio::sync::broadcast::Sender::new(16),
+        leaving: Default::default(),
+        home,
+    });
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = tokio::spawn(api::serve(daemon.clone(), listen(&daemon.home)?));
+    ready();
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = daemon.leaving.cancelled() => {}
+        () = long_idle(&daemon) => {}
+    }
+    daemon.leave();
+    for dispatcher in daemon.active.lock().await.values() {
+        let _ = dispatcher.send(Stop::Interrupt);
+    }
+    daemon.dispatchers.close();
+    daemon.dispatchers.wait().await;
+    let _ = tokio::time::timeout(LAST_WORDS, server).await;
+    daemon.runtime.shut_down().await;
+    put_away(&daemon).await;
+    Ok(())
+}
+
+fn listen(home: &Home) -> Result<tokio::net::UnixListener> {
+    let socket = home.socket();
+    contd_fs::remove_all(&socket)?;
+    let listener =
+        home.with_socket_address(|path| UnixListener::bind(path)).map_err(contd_fs::at(&socket))?;
+    fs::set_permissions(&socket, Permissions::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(tokio::net::UnixListener::from_std(listener)?)
+}
+
+async fn long_idle(daemon: &Arc<Daemon>) {
+    loop {
+        while !daemon.activity.stays_idle_for(REST_AFTER).await {}
+        daemon.runtime.drop_spares();
+        put_away(daemon).await;
+        if daemon.activity.stays_idle_for(LEAVE_AFTER).await {
+            return;
+        }
+    }
+}
+
+async fn put_away(daemon: &Arc<Daemon>) {
+    let daemon = daemon.clone();
+    if let Err(error) = blocking(move || daemon.sources.put_away()).await {
+        tracing::warn!("cannot save a stat cache: {error}");
+    }
+}

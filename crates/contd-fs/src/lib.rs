@@ -1,0 +1,50 @@
+//! File access that follows no link, and the layout of contd's own directories.
+//!
+//! Jobs and images choose names and plant links, so whatever touches their files goes through a
+//! [`Dir`] handle, one name at a time.
+
+mod dir;
+mod home;
+mod remove;
+mod stamp;
+mod write;
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+pub use dir::{Dir, Parents};
+pub use home::Home;
+pub use remove::remove_all;
+pub use stamp::{Moment, Stamp};
+pub use write::{Owner, write_entries};
+
+/// Entries that one thread takes at a time. Less than this is not worth waking another.
+pub const BATCH: usize = 256;
+
+/// Creates a directory and its missing parents, for the owner alone.
+pub fn create_private(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+/// Adds the path to an error, and keeps its kind.
+pub fn at<E: Into<io::Error>>(path: &Path) -> impl Fn(E) -> io::Error {
+    move |error| {
+        let error = error.into();
+        io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    }
+}
+
+/// Runs `work` on batches of `items`, in parallel if there are several, and joins the results.
+pub fn in_batches<T: Sync, R: Send, E: Send>(
+    items: &[T],
+    work: impl Fn(&[T]) -> Result<Vec<R>, E> + Send + Sync,
+) -> Result<Vec<R>, E> {
+    use rayon::prelude::*;
+    if items.len() <= BATCH {
+        return work(items);
+    }
+    let batches: Vec<_> = items.par_chunks(BATCH).map(work).collect::<Result<_, _>>()?;
+    Ok(batches.into_iter().flatten().collect())
+}

@@ -1,0 +1,60 @@
+//! Tells that a file is unchanged without reading it.
+
+use rustix::fs::Stat;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+const SECOND: i64 = 1_000_000_000;
+
+/// A point in time as file systems count it, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment(i64);
+
+impl Moment {
+    pub const EPOCH: Self = Self(0);
+
+    pub fn now() -> Self {
+        Self::read(ClockId::Realtime)
+    }
+
+    /// The earliest ctime that a change from now on can get. File systems use the kernel's tick,
+    /// which lags the real time.
+    pub fn this_tick() -> Self {
+        Self::read(ClockId::RealtimeCoarse)
+    }
+
+    fn read(clock: ClockId) -> Self {
+        let time = clock_gettime(clock);
+        Self::new(time.tv_sec, time.tv_nsec)
+    }
+
+    fn new(seconds: i64, nanos: impl TryInto<i64>) -> Self {
+        Self(seconds.saturating_mul(SECOND).saturating_add(nanos.try_into().unwrap_or(0)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub changed: Moment,
+    modified: Moment,
+}
+
+impl Stamp {
+    pub fn of(stat: &Stat) -> Self {
+        Self {
+            inode: stat.st_ino,
+            size: stat.st_size.unsigned_abs(),
+            changed: Moment::new(stat.st_ctime, stat.st_ctime_nsec),
+            modified: Moment::new(stat.st_mtime, stat.st_mtime_nsec),
+        }
+    }
+
+    /// Whether any change after `tick` must alter the stamp. A second change within the tick of
+    /// the first need not, and some file systems count in steps of up to two seconds.
+    pub fn is_settled_by(&self, tick: Moment) -> bool {
+        let step = if self.changed.0 % (SECOND / 100) == 0 { 2 * SECOND } else { 0 };
+        self.changed.0.saturating_add(step) < tick.0
+    }
+}

@@ -1,0 +1,107 @@
+//! Writes the entries of a tree to disk.
+
+use std::io::{self, Write};
+
+use contd_core::tree::{Content, Contents, Node, TreePath};
+use rustix::fs::{self, AtFlags, Gid, Mode, Uid};
+use rustix::io::Errno;
+
+use crate::{Dir, Parents, Stamp};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Owner {
+    pub fn give(self, dir: &Dir, name: &[u8]) -> io::Result<()> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        Ok(fs::chownat(dir, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}
+
+/// Writes sorted `entries` under `root`, and returns their stamps. A file or link in the way is
+/// replaced, never written through; a directory in the way of one is an error.
+pub fn write_entries(
+    root: &Dir,
+    entries: &[(TreePath, Node)],
+    contents: &dyn Contents,
+    owner: Option<Owner>,
+) -> io::Result<Vec<Stamp>> {
+    let dirs = || entries.iter().filter(|(_, node)| node.is_dir());
+    let mut parents = root.parents();
+    let mut created = Vec::new();
+    for (path, node) in dirs() {
+        if create_dir(&mut parents, path).map_err(crate::at(path.as_path()))? || owner.is_some() {
+            created.push((path, node));
+        }
+    }
+    let stamps = crate::in_batches(entries, |batch| {
+        let mut parents = root.parents();
+        let write = |(path, node): &(TreePath, Node)| {
+            write_entry(&mut parents, path, node, contents, owner)
+                .map_err(crate::at(path.as_path()))
+        };
+        batch.iter().map(write).collect()
+    })?;
+    // Last and innermost first, as a mode may forbid writing.
+    for (path, node) in created.into_iter().rev() {
+        if let Node::Dir { mode } = node {
+            let (dir, name) = parents.of(path)?;
+            fs::fchmod(dir.child(name)?, Mode::from_raw_mode(*mode))?;
+        }
+    }
+    Ok(stamps)
+}
+
+/// Returns whether it is new.
+fn create_dir(parents: &mut Parents<'_>, path: &TreePath) -> io::Result<bool> {
+    let (dir, name) = parents.of(path)?;
+    match fs::mkdirat(dir, name, Mode::RWXU) {
+        Err(Errno::EXIST) if dir.child(name).is_ok() => return Ok(false),
+        Err(Errno::EXIST) => {
+            fs::unlinkat(dir, name, AtFlags::empty())?;
+            fs::mkdirat(dir, name, Mode::RWXU)?;
+        }
+        created => created?,
+    }
+    Ok(true)
+}
+
+fn write_entry(
+    parents: &mut Parents<'_>,
+    path: &TreePath,
+    node: &Node,
+    contents: &dyn Contents,
+    owner: Option<Owner>,
+) -> io::Result<Stamp> {
+    let (dir, name) = parents.of(path)?;
+    match node {
+        Node::Dir { .. } => {}
+        Node::Link { target } => replacing(dir, name, || Ok(fs::symlinkat(&**target, dir, name)?))?,
+        Node::File { digest, size, mode } => {
+            let mut file = replacing(dir, name, || dir.create(name))?;
+            match contents.open(digest, *size)? {
+                Content::Bytes(bytes) => file.write_all(&bytes)?,
+                // This is `copy_file_range`, which reflinks where the file system can.
+                Content::File(mut source) => io::copy(&mut source, &mut file).map(drop)?,
+            }
+            fs::fchmod(&file, Mode::from_raw_mode(*mode))?;
+        }
+    }
+    if let Some(owner) = owner {
+        owner.give(dir, name)?;
+    }
+    Ok(Stamp::of(&dir.stat(name)?))
+}
+
+fn replacing<T>(dir: &Dir, name: &[u8], create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match create() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            fs::unlinkat(dir, name, AtFlags::empty())?;
+            create()
+        }
+        created => created,
+    }
+}

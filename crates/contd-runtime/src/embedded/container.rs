@@ -1,0 +1,129 @@
+//! The daemon's end of one container.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+
+use super::job_dir::{Scratch, ScratchDir};
+use super::namespace::Namespace;
+use super::net::Relay;
+use super::protocol::{self, Identity, Inbox, Launch, Reply, Request};
+use crate::images::Image;
+
+const GONE: &str = "the sandbox ended unexpectedly";
+
+/// What to make a container from.
+pub(super) struct Blueprint {
+    pub launch: Launch,
+    pub nameservers: Vec<SocketAddr>,
+    /// Keeps the layers from being removed.
+    pub image: Option<Arc<Image>>,
+    pub namespace: Arc<Namespace>,
+}
+
+impl PartialEq for Blueprint {
+    fn eq(&self, other: &Self) -> bool {
+        self.launch == other.launch && self.nameservers == other.nameservers
+    }
+}
+
+/// Dropping it closes the socket, on which init exits and the kernel kills the rest.
+pub(super) struct Container {
+    pub blueprint: Arc<Blueprint>,
+    pub identity: Identity,
+    channel: Channel,
+    _relay: Option<Relay>,
+    _scratch: ScratchDir,
+}
+
+impl Container {
+    pub(super) async fn launch(
+        blueprint: Arc<Blueprint>,
+        scratch: &Arc<Scratch>,
+        job_dir: &Path,
+    ) -> Result<Self> {
+        let scratch = scratch.reserve();
+        let socket = UnixStream::from_std(blueprint.namespace.spawn()?)?;
+        let mut channel = Channel { socket, inbox: Inbox::default(), is_busy: false };
+        let launch = blueprint.launch.clone();
+        channel
+            .send(&Request::Launch {
+                launch,
+                scratch: scratch.to_path_buf(),
+                job_dir: job_dir.to_owned(),
+            })
+            .await?;
+        let mut relay = None;
+        loop {
+            match channel.receive().await? {
+                Reply::Network => {
+                    relay = Some(Relay::start(channel.take_fd()?, blueprint.nameservers.clone())?)
+                }
+                Reply::Ready(identity) => {
+                    return Ok(Self {
+                        blueprint,
+                        identity,
+                        channel,
+                        _relay: relay,
+                        _scratch: scratch,
+                    });
+                }
+                other => bail!("the sandbox answered out of turn: {other:?}"),
+            }
+        }
+    }
+
+    pub(super) fn channel(&mut self) -> &mut Channel {
+        &mut self.channel
+    }
+
+    /// Whether its init still waits for a first request.
+    pub(super) fn is_alive(&self) -> bool {
+        let flags = rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT;
+        rustix::net::recv(&self.channel.socket, &mut [0], flags) == Err(rustix::io::Errno::AGAIN)
+    }
+}
+
+pub(super) struct Channel {
+    socket: UnixStream,
+    inbox: Inbox,
+    /// A command was sent and its end not seen, so processes may still be writing files.
+    pub is_busy: bool,
+}
+
+impl Channel {
+    pub(super) async fn send(&mut self, request: &Request) -> Result<()> {
+        self.is_busy |= matches!(request, Request::Exec(_));
+        self.socket.write_all(&protocol::encode(request)?).await.context(GONE)
+    }
+
+    /// It is safe to cancel.
+    pub(super) async fn receive(&mut self) -> Result<Reply> {
+        loop {
+            match self.inbox.take()? {
+                Some(Reply::Failed(message)) => {
+                    self.is_busy = false;
+                    bail!(message)
+                }
+                Some(reply) => {
+                    self.is_busy &= !matches!(reply, Reply::Exited(_));
+                    return Ok(reply);
+                }
+                None => self
+                    .socket
+                    .async_io(Interest::READABLE, || self.inbox.fill(&self.socket))
+                    .await
+                    .context(GONE)?,
+            }
+        }
+    }
+
+    pub(super) fn take_fd(&mut self) -> Result<OwnedFd> {
+        Ok(self.inbox.take_fd()?)
+    }
+}

@@ -1,0 +1,121 @@
+//! Who a job runs as, by the image's own `/etc/passwd` and `/etc/group`.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::super::protocol::Identity;
+
+const SPARE_HOME: &str = "/home/contd";
+
+/// Resolves `user` inside the container, and makes sure that it has a home it can write to.
+pub(super) fn prepare(user: &str, image_home: Option<&str>) -> Result<Identity> {
+    let mut identity =
+        resolve(user, &read_image_file("/etc/passwd"), &read_image_file("/etc/group"))?;
+    let Identity { uid, gid, .. } = identity;
+    let is_mapped =
+        |file, id| fs::read_to_string(format!("/proc/self/{file}")).is_ok_and(|map| maps(&map, id));
+    ensure!(
+        (uid == 0 || is_mapped("uid_map", uid)) && (gid == 0 || is_mapped("gid_map", gid)),
+        "cannot run as {uid}:{gid}, as your account has no subordinate id for it. Install `uidmap`, give \
+         yourself a range in /etc/subuid and /etc/subgid and run `contd daemon stop`; or set `user: root`"
+    );
+    identity.groups.retain(|&group| group == 0 || is_mapped("gid_map", group));
+
+    let home = image_home.unwrap_or(&identity.home);
+    let is_usable = |home: &str| {
+        fs::metadata(home).is_ok_and(|home| home.is_dir() && (uid == 0 || home.uid() == uid))
+    };
+    identity.home =
+        if is_usable(home) || (uid == 0 && home.starts_with('/')) { home } else { SPARE_HOME }
+            .to_owned();
+    if !is_usable(&identity.home) {
+        fs::create_dir_all(&identity.home)
+            .and_then(|()| chown(&identity.home, Some(uid), Some(gid)))
+            .with_context(|| format!("cannot create the home directory {}", identity.home))?;
+    }
+    Ok(identity)
+}
+
+/// Empty if it is missing, or is something that could be read for ever.
+pub(super) fn read_image_file(path: &str) -> String {
+    let mut bytes = Vec::new();
+    if Path::new(path).is_file() {
+        let _ = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn maps(map: &str, id: u32) -> bool {
+    map.lines().any(|line| {
+        let fields: Vec<u32> = line.split_whitespace().filter_map(|field| field.parse().ok()).collect();
+        matches!(fields[..], [first, _, count] if id.checked_sub(first).is_some_and(|offset| offset < count))
+    })
+}
+
+fn resolve(spec: &str, passwd: &str, groups: &str) -> Result<Identity> {
+    let rows = |file| {
+        str::lines(file)
+            .map(|line| line.split(':').collect::<Vec<_>>())
+            .filter(|row| row.len() >= 4)
+    };
+    let id =
+        |name: &str| if matches!(name, "" | "root") { Some(0) } else { name.parse::<u32>().ok() };
+    let (user, group) =
+        spec.split_once(':').map_or((spec, None), |(user, group)| (user, Some(group)));
+
+    let account =
+        rows(passwd).find(|row| id(user).map_or(row[0] == user, |uid| row[2].parse() == Ok(uid)));
+    let field = |index: usize| account.as_ref().and_then(|row| row.get(index).copied());
+    let uid = id(user).or(field(2).and_then(id)).with_context(|| {
+        format!("the image has no user `{user}`; name one in its /etc/passwd, or give a uid")
+    })?;
+    let gid = match group {
+        None => field(3).and_then(id).unwrap_or(0),
+        Some(group) => id(group)
+            .or_else(|| id(rows(groups).find(|row| row[0] == group)?[2]))
+            .with_context(|| {
+                format!(
+                    "the image has no group `{group}`; name one in its /etc/group, or give a gid"
+                )
+            })?,
+    };
+    let memberships = rows(groups)
+        .filter(|row| group.is_none() && row[3].split(',').any(|member| Some(member) == field(0)));
+    let groups = [gid].into_iter().chain(memberships.filter_map(|row| id(row[2]))).collect();
+    let home = field(5).unwrap_or(if uid == 0 { "/root" } else { SPARE_HOME });
+    Ok(Identity { uid, gid, groups, home: home.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_resolve_as_under_docker() {
+        let resolve = |spec| {
+            let identity = resolve(
+                spec,
+                "app:x:1000:1001::/srv/app:/bin/sh\n",
+                "app:x:1001:\nsudo:x:27:other,app\n",
+            );
+            identity
+                .map(|Identity { uid, groups, home, .. }| format!("{uid} {groups:?} {home}"))
+                .map_err(|error| error.to_string())
+        };
+        for (spec, expected) in [
+            ("", "0 [0] /root"),
+            ("root", "0 [0] /root"),
+            ("app", "1000 [1001, 27] /srv/app"),
+            ("1000", "1000 [1001, 27] /srv/app"),
+            ("app:sudo", "1000 [27] /srv/app"),
+            ("5:6", "5 [6] /home/contd"),
+        ] {
+            assert_eq!(resolve(spec).as_deref(), Ok(expected));
+        }
+        assert!(resolve("ghost").unwrap_err().contains("no user `ghost`"));
+    }
+}

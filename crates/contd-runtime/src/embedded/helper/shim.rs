@@ -1,0 +1,108 @@
+//! Builds one container with libcontainer, and exits.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use contd_core::pipeline::Network;
+use contd_fs::Dir;
+use libcontainer::container::builder::ContainerBuilder;
+use libcontainer::oci_spec::runtime::Spec;
+use libcontainer::syscall::syscall::SyscallType;
+use libcontainer::workload::{
+    Executor, ExecutorError, ExecutorSetEnvsError, ExecutorValidationError,
+};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::Signal;
+use rustix::mount::{MountFlags, mount};
+
+use super::super::protocol::{self, Inbox, Launch, Reply, Request};
+use super::{init, interface, kernel, spec};
+
+pub(super) fn run(socket: OwnedFd) {
+    // From here on standard input is this sandbox's socket, and no longer the spawner's.
+    if rustix::stdio::dup2_stdin(socket).is_ok()
+        && let Err(error) = launch()
+    {
+        let _ = protocol::send(
+            io::stdin(),
+            &Reply::Failed(format!("cannot start the sandbox: {error:#}")),
+            &[],
+        );
+    }
+}
+
+fn launch() -> Result<()> {
+    kernel::set_ignored(Signal::SIGCHLD, false);
+    let Request::Launch { launch, scratch, job_dir } = Inbox::default().receive(io::stdin())?
+    else {
+        bail!("the daemon spoke out of turn")
+    };
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    if launch.network != Network::Host {
+        unshare(CloneFlags::CLONE_NEWNET).context("cannot create a network namespace")?;
+        interface::set_up_loopback()?;
+    }
+    if launch.network == Network::Outbound {
+        let tun = interface::set_up_tun().context("cannot create the job's network device")?;
+        protocol::send(io::stdin(), &Reply::Network, &[tun.as_fd()])?;
+    }
+
+    // libcontainer's own files live in memory, and go with this mount namespace.
+    let bundle = scratch.join("bundle");
+    for dir in [&scratch, &scratch.join("upper"), &scratch.join("work"), &bundle] {
+        fs::create_dir(dir).map_err(contd_fs::at(dir))?;
+    }
+    mount("tmpfs", &bundle, "tmpfs", MountFlags::empty(), None)?;
+    mount_root(&launch.layers, &scratch, &bundle.join(spec::ROOT))?;
+    fs::write(bundle.join("config.json"), spec::config(&launch, &job_dir).to_string())?;
+
+    let builder =
+        ContainerBuilder::new("job".to_owned(), SyscallType::default()).with_root_path(&bundle)?;
+    let (mut container, _) =
+        builder.with_executor(Init(launch)).as_init(&bundle).with_systemd(false).build()?;
+    Ok(container.start()?)
+}
+
+fn mount_root(layers: &[PathBuf], scratch: &Path, target: &Path) -> Result<()> {
+    // Descriptors stand for the paths, which could overflow the options or hold their separators.
+    let open = |path: &Path| Dir::open(path);
+    let name = |dir: &Dir| dir.as_fd().as_raw_fd().to_string();
+    let lower = layers.iter().map(|layer| open(layer)).collect::<io::Result<Vec<_>>>()?;
+    let (upper, work) = (open(&scratch.join("upper"))?, open(&scratch.join("work"))?);
+    ensure!(lower.len() <= 500, "the image has more layers than the kernel can stack");
+    let options = format!(
+        "lowerdir={},upperdir={},workdir={},userxattr,volatile",
+        lower.iter().map(name).collect::<Vec<_>>().join(":"),
+        name(&upper),
+        name(&work),
+    );
+    fs::create_dir(target)?;
+    std::env::set_current_dir("/proc/self/fd")?;
+    mount("overlay", target, "overlay", MountFlags::empty(), &*std::ffi::CString::new(options)?).context(
+        "contd's cache must be on a local file system such as ext4, XFS or Btrfs (set CONTD_HOME to one): \
+         cannot mount an overlay",
+    )?;
+    Ok(std::env::set_current_dir("/")?)
+}
+
+/// Has the container's first process run our init in place of a program of the image.
+#[derive(Clone)]
+struct Init(Launch);
+
+impl Executor for Init {
+    fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
+        init::run(&self.0)
+    }
+
+    fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
+        Ok(())
+    }
+
+    fn setup_envs(&self, _: HashMap<String, String>) -> Result<(), ExecutorSetEnvsError> {
+        Ok(())
+    }
+}

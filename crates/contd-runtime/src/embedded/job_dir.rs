@@ -1,0 +1,160 @@
+//! The directories that sandboxes work in. None of them outlives the daemon that made it.
+
+use std::io;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use contd_fs::{Dir, Moment, Owner};
+use tokio_util::task::TaskTracker;
+
+use super::mirror::Mirror;
+use super::rootfs::Skeleton;
+use crate::{Files, lock};
+
+/// This daemon's part of the cache for things that last no longer than it does.
+pub(crate) struct Scratch {
+    root: PathBuf,
+    next: AtomicU64,
+    chores: TaskTracker,
+    skeletons: Mutex<()>,
+}
+
+impl Scratch {
+    pub(crate) fn new(parent: PathBuf) -> io::Result<Self> {
+        contd_fs::create_private(&parent)?;
+        let name = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let scratch = Self {
+            root: parent.join(format!("{name:x}")),
+            next: AtomicU64::new(0),
+            chores: TaskTracker::new(),
+            skeletons: Mutex::new(()),
+        };
+        for stale in std::fs::read_dir(&parent)? {
+            scratch.discard(stale?.path());
+        }
+        Ok(scratch)
+    }
+
+    /// A path where nothing is yet, and where nothing will be left.
+    pub(crate) fn reserve(self: &Arc<Self>) -> ScratchDir {
+        let path = self.root.join(self.next.fetch_add(1, Ordering::Relaxed).to_string());
+        ScratchDir { path, scratch: self.clone() }
+    }
+
+    /// The directory that holds `skeleton`, written on first use.
+    pub(super) fn skeleton(self: &Arc<Self>, skeleton: &Skeleton) -> io::Result<PathBuf> {
+        let tree = skeleton.tree();
+        let path = self.root.join(tree.digest().short());
+        let _one_at_a_time = lock(&self.skeletons);
+        if !path.exists() {
+            let new = self.reserve();
+            contd_fs::create_private(&new)?;
+            contd_fs::write_entries(&Dir::open(&new)?, tree.entries(), skeleton, None)?;
+            std::fs::rename(&*new, &path)?;
+        }
+        Ok(path)
+    }
+
+    /// Runs clean-up work that a shutdown waits for.
+    pub(super) fn in_background(&self, chore: impl Future<Output = ()> + Send + 'static) {
+        self.chores.spawn(chore);
+    }
+
+    fn discard(&self, path: PathBuf) {
+        self.chores.spawn_blocking(move || {
+            if let Err(error) = contd_fs::remove_all(&path) {
+                tracing::warn!("cannot clean up: {}", error.kind());
+            }
+        });
+    }
+
+    pub(super) async fn clear(&self) {
+        self.chores.close();
+        self.chores.wait().await;
+        self.discard(self.root.clone());
+        self.chores.wait().await;
+    }
+}
+
+/// Removed in the background when dropped.
+pub(crate) struct ScratchDir {
+    path: PathBuf,
+    scratch: Arc<Scratch>,
+}
+
+impl Deref for ScratchDir {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for ScratchDir {
+    fn drop(&mut self) {
+        self.scratch.discard(std::mem::take(&mut self.path));
+    }
+}
+
+/// What a job sees as `/workspace`, `/output` and `/artifacts`. They are real directories and
+/// not overlays, on which renaming a directory fails.
+pub(super) struct JobDir {
+    pub path: ScratchDir,
+    pub mirrors: Mutex<Mirrors>,
+}
+
+pub(super) struct Mirrors {
+    pub workspace: Mirror,
+    pub output: Mirror,
+    artifacts: Mirror,
+    /// What the job was given, as whom, and when.
+    lent: Option<(Files, Owner, Moment)>,
+    /// A write failed half-way, so the mirrors no longer know what is on disk.
+    is_broken: bool,
+}
+
+impl JobDir {
+    pub(super) fn new(path: ScratchDir) -> io::Result<Self> {
+        contd_fs::create_private(&path)?;
+        let root = Dir::open(&path)?;
+        let mirror = |name: &str| root.ensure_child(name.as_bytes()).map(Mirror::new);
+        let (workspace, output, artifacts) =
+            (mirror("workspace")?, mirror("output")?, mirror("artifacts")?);
+        Ok(Self {
+            path,
+            mirrors: Mutex::new(Mirrors {
+                workspace,
+                output,
+                artifacts,
+                lent: None,
+                is_broken: false,
+            }),
+        })
+    }
+}
+
+impl Mirrors {
+    pub(super) fn fill(&mut self, files: Files, owner: Owner) -> io::Result<()> {
+        self.is_broken = true;
+        self.workspace.apply(&files.workspace, &*files.contents, owner)?;
+        self.output.apply(&Arc::default(), &*files.contents, owner)?;
+        self.artifacts.apply(&files.artifacts, &*files.contents, owner)?;
+        self.lent = Some((files, owner, Moment::this_tick()));
+        self.is_broken = false;
+        Ok(())
+    }
+
+    /// Undoes all that the job did. None of its processes may be left.
+    pub(super) fn reset(&mut self) -> io::Result<()> {
+        if self.is_broken {
+            return Err(io::Error::other("it was only half filled"));
+        }
+        let Some((files, owner, since)) = self.lent.take() else { return Ok(()) };
+        self.output.remove_changes(since)?;
+        self.workspace.remove_changes(since)?;
+        self.workspace.apply(&files.workspace, &*files.contents, owner)
+    }
+}

@@ -1,0 +1,274 @@
+//! Keeps a directory equal to a tree, writing only what differs.
+
+use std::cmp::Ordering;
+use std::io;
+use std::sync::Arc;
+
+use contd_core::tree::{Contents, Node, Tree, TreePath};
+use contd_fs::{Dir, Moment, Owner, Parents, Stamp};
+use rustix::fs::{self, FileType, Gid, Mode, Timespec, Timestamps, Uid};
+
+pub(super) struct Mirror {
+    root: Dir,
+    owner: Owner,
+    tree: Arc<Tree>,
+    /// For each entry of the tree, its stamp as written; `None` if it is missing.
+    stamps: Vec<Option<Stamp>>,
+}
+
+/// What a job did to one entry.
+enum Verdict {
+    Intact,
+    /// The same directory, with its attributes restored and strays removed.
+    Restored(Stamp),
+    Changed,
+}
+
+impl Mirror {
+    /// `root` must be empty, and belong to root.
+    pub(super) fn new(root: Dir) -> Self {
+        Self { root, owner: Owner::default(), tree: Arc::default(), stamps: Vec::new() }
+    }
+
+    pub(super) fn root(&self) -> &Dir {
+        &self.root
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        tree: &Arc<Tree>,
+        contents: &dyn Contents,
+        owner: Owner,
+    ) -> io::Result<()> {
+        let same_owner = std::mem::replace(&mut self.owner, owner) == owner;
+        if !same_owner {
+            restore_attributes(&self.root, 0o755, owner)?;
+        } else if Arc::ptr_eq(&self.tree, tree) && self.stamps.iter().all(Option::is_some) {
+            return Ok(());
+        }
+        let (old, new) = (self.tree.entries(), tree.entries());
+        let mut stamps = vec![None; new.len()];
+        let mut parents = self.root.parents();
+        let mut next = 0;
+        for ((path, node), stamp) in
+            old.iter().zip(&self.stamps).filter(|(_, stamp)| stamp.is_some())
+        {
+            let order = loop {
+                match new.get(next).map(|(wanted, _)| wanted.cmp(path)) {
+                    Some(Ordering::Less) => next += 1,
+                    order => break order,
+                }
+            };
+            match order {
+                Some(Ordering::Equal) if same_owner && new[next].1 == *node => {
+                    stamps[next] = *stamp
+                }
+                // Writing a directory over itself only sets its attributes.
+                Some(Ordering::Equal) if new[next].1.is_dir() && node.is_dir() => {}
+                _ => remove(&mut parents, path)?,
+            }
+        }
+        let missing: Vec<_> = (0..new.len()).filter(|&index| stamps[index].is_none()).collect();
+        let entries: Vec<_> = missing.iter().map(|&index| new[index].clone()).collect();
+        let written = contd_fs::write_entries(&self.root, &entries, contents, Some(owner))?;
+        for (index, stamp) in missing.into_iter().zip(written) {
+            stamps[index] = Some(stamp);
+        }
+        (self.tree, self.stamps) = (tree.clone(), stamps);
+        Ok(())
+    }
+
+    /// Removes all that was added or may have changed after `since`. A job cannot set a ctime.
+    pub(super) fn remove_changes(&mut self, since: Moment) -> io::Result<()> {
+        self.restore_dir(&self.root, None, 0o755)?;
+        let indices: Vec<_> = (0..self.stamps.len()).collect();
+        let verdicts = contd_fs::in_batches(&indices, |batch| {
+            let mut parents = self.root.parents();
+            batch.iter().map(|&index| self.judge(&mut parents, index, since)).collect()
+        })?;
+        let mut parents = self.root.parents();
+        let mut removed_dirs = std::collections::HashSet::new();
+        for (((path, node), stamp), verdict) in
+            self.tree.entries().iter().zip(&mut self.stamps).zip(verdicts)
+        {
+            // A file is untouched when its directory is moved into another of the same name.
+            let went_with_parent = !removed_dirs.is_empty()
+                && path.ancestors().any(|parent| removed_dirs.contains(parent));
+            match verdict {
+                _ if went_with_parent => *stamp = None,
+                Verdict::Intact => {}
+                Verdict::Restored(restored) => *stamp = Some(restored),
+                Verdict::Changed => {
+                    *stamp = None;
+                    remove(&mut parents, path)?;
+                    removed_dirs.extend(node.is_dir().then_some(path.as_bytes()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, parents: &mut Parents<'_>, index: usize, since: Moment) -> io::Result<Verdict> {
+        let (path, node) = &self.tree.entries()[index];
+        let (Some(written), Ok((parent, name))) = (self.stamps[index], parents.of(path)) else {
+            return Ok(Verdict::Changed);
+        };
+        let Ok(stat) = parent.stat(name) else { return Ok(Verdict::Changed) };
+        let now = Stamp::of(&stat);
+        Ok(match node {
+            _ if now == written && written.is_settled_by(since) => Verdict::Intact,
+            Node::Dir { mode }
+                if now.inode == written.inode && FileType::from_raw_mode(stat.st_mode).is_dir() =>
+            {
+                Verdict::Restored(self.restore_dir(&parent.child(name)?, Some(path), *mode)?)
+            }
+            _ => Verdict::Changed,
+        })
+    }
+
+    fn restore_dir(&self, dir: &Dir, path: Option<&TreePath>, mode: u32) -> io::Result<Stamp> {
+        restore_attributes(dir, mode, self.owner)?;
+        let mut child = path.map_or(Vec::new(), |path| [path.as_bytes(), b"/"].concat());
+        let prefix = child.len();
+        for name in dir.names()? {
+            child.truncate(prefix);
+            child.extend_from_slice(&name);
+            if self.tree.get(&child).is_none() {
+                dir.remove(&name)?;
+            }
+        }
+        Ok(Stamp::of(&fs::fstat(dir)?))
+    }
+}
+
+/// Its parent may be gone already.
+fn remove(parents: &mut Parents<'_>, path: &TreePath) -> io::Result<()> {
+    match parents.of(path) {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(())
+        }
+        parent => parent.and_then(|(dir, name)| dir.remove(name)),
+    }
+}
+
+fn restore_attributes(dir: &Dir, mode: u32, owner: Owner) -> io::Result<()> {
+    let mut names = [0; 1024];
+    let length = match fs::flistxattr(dir, &mut names[..]) {
+        Err(rustix::io::Errno::NOTSUP) => 0,
+        listed => listed?,
+    };
+    // A security module's label is not the job's to set.
+    let is_the_jobs =
+        |name: &&[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl");
+    for name in names[..length].split(|&byte| byte == 0).filter(is_the_jobs) {
+        fs::fremovexattr(dir, name)?;
+    }
+    fs::fchown(dir, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
+    fs::fchmod(dir, Mode::from_raw_mode(mode))?;
+    let now = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+    Ok(fs::futimens(dir, &Timestamps { last_access: now, last_modification: now })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+    use std::path::Path;
+
+    use contd_core::Digest;
+    use contd_core::tree::Content;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    struct Named;
+
+    impl Contents for Named {
+        fn open(&self, digest: &Digest, _size: u64) -> io::Result<Content> {
+            Ok(Content::Bytes(vec![digest.0[0]]))
+        }
+    }
+
+    fn file(byte: u8, mode: u32) -> Node {
+        Node::File { digest: Digest([byte; 32]), size: 1, mode }
+    }
+
+    fn on_disk(root: &Path, dir: &Path, entries: &mut Vec<(TreePath, Node)>) {
+        for path in std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+            let metadata = path.symlink_metadata().unwrap();
+            let mode = metadata.mode() & 0o7777;
+            let node = if metadata.is_dir() {
+                on_disk(root, &path, entries);
+                Node::Dir { mode }
+            } else if let Ok(target) = path.read_link() {
+                Node::Link { target: target.as_os_str().as_encoded_bytes().into() }
+            } else {
+                file(std::fs::read(&path).unwrap()[0], mode)
+            };
+            entries.push((
+                TreePath::new(path.strip_prefix(root).unwrap().to_str().unwrap()).unwrap(),
+                node,
+            ));
+        }
+    }
+
+    fn path() -> impl Strategy<Value = String> {
+        prop::collection::vec(prop::sample::select(&["a", "b", "a.x"][..]), 1..4)
+            .prop_map(|parts| parts.join("/"))
+    }
+
+    fn tree() -> impl Strategy<Value = Tree> {
+        let link = Node::Link { target: (*b"b").into() };
+        let nodes =
+            vec![file(1, 0o644), file(2, 0o644), file(1, 0o755), Node::Dir { mode: 0o750 }, link];
+        prop::collection::btree_map(path(), prop::sample::select(nodes), 0..10).prop_map(|nodes| {
+            Tree::new(
+                nodes
+                    .into_iter()
+                    .map(|(path, node)| (TreePath::new(path).unwrap(), node))
+                    .collect(),
+            )
+        })
+    }
+
+    proptest! {
+        #![proptest_config(contd_core::seeded!(300))]
+
+        #[test]
+        fn nothing_a_job_did_shows_in_the_next(
+            jobs in prop::collection::vec((tree(), prop::collection::vec((0..7, path(), path()), 0..8), any::<bool>()), 1..4),
+        ) {
+            let temp = tempfile::tempdir().unwrap();
+            let (root, metadata) = (temp.path(), temp.path().metadata().unwrap());
+            let owner = Owner { uid: metadata.uid(), gid: metadata.gid() };
+            let mut mirror = Mirror::new(Dir::open(root).unwrap());
+            for (tree, deeds, let_time_pass) in jobs {
+                let tree = Arc::new(tree);
+                mirror.apply(&tree, &Named, owner).unwrap();
+                let mut entries = Vec::new();
+                on_disk(root, root, &mut entries);
+                prop_assert_eq!(&Tree::new(entries), &*tree);
+
+                let written = Moment::now();
+                while let_time_pass && Moment::this_tick() <= written {
+                    std::thread::yield_now();
+                }
+                let since = Moment::this_tick();
+                for (deed, one, other) in deeds {
+                    let (one, other) = (root.join(one), root.join(other));
+                    let _ = match deed {
+                        0 => std::fs::write(one, [9]),
+                        1 => std::fs::rename(one, other),
+                        2 => contd_fs::remove_all(&one),
+                        3 => std::fs::create_dir_all(one),
+                        4 => symlink(other, one),
+                        5 => std::fs::hard_link(one, other),
+                        _ => std::fs::set_permissions(one, PermissionsExt::from_mode(0o700)),
+                    };
+                }
+                mirror.remove_changes(since).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Where a job's connection may go.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+
+use super::resolver::VIRTUAL_NAMESERVERS;
+
+/// The address to connect to for a job that asked for `wanted`; `None` to refuse.
+pub(super) fn target(wanted: SocketAddrV4, nameservers: &[SocketAddr]) -> Option<SocketAddr> {
+    // Asked anew each time, as a laptop's addresses change. If they are unknown, nothing is safe.
+    let interfaces = nix::ifaddrs::getifaddrs().ok()?;
+    let own: Vec<_> = interfaces
+        .filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()))
+        .collect();
+    decide(wanted, nameservers, &own)
+}
+
+fn decide(
+    wanted: SocketAddrV4,
+    nameservers: &[SocketAddr],
+    own: &[Ipv4Addr],
+) -> Option<SocketAddr> {
+    let ip = *wanted.ip();
+    if let Some(index) = VIRTUAL_NAMESERVERS.iter().position(|&nameserver| nameserver == ip) {
+        return nameservers.get(index).copied().filter(|_| wanted.port() == 53);
+    }
+    // To a socket, all of 0.0.0.0/8 means this host. Link-local holds clouds' metadata services.
+    let is_barred = ip.is_loopback()
+        || ip.octets()[0] == 0
+        || ip.is_link_local()
+        || ip.is_multicast()
+        || ip.is_broadcast();
+    (!is_barred && !own.contains(&ip) && wanted.port() != 0)
+        .then_some(SocketAddr::new(IpAddr::V4(ip), wanted.port()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_and_link_local_addresses_are_out_of_reach() {
+        let decide = |wanted: &str| {
+            let target = decide(
+                wanted.parse().unwrap(),
+                &["127.0.0.53:53".parse().unwrap()],
+                &[Ipv4Addr::new(10, 0, 0, 5)],
+            );
+            target.map(|target| target.to_string())
+        };
+        for barred in [
+            "127.0.0.1:80",
+            "127.0.0.53:53",
+            "0.0.0.0:80",
+            "10.0.0.5:22",
+            "169.254.169.254:80",
+            "224.0.0.1:5",
+            "192.0.0.3:22",
+            "192.0.0.4:53",
+        ] {
+            assert_eq!(decide(barred), None, "{barred}");
+        }
+        assert_eq!(decide("10.0.0.6:22").as_deref(), Some("10.0.0.6:22"));
+        assert_eq!(decide("192.0.0.3:53").as_deref(), Some("127.0.0.53:53"));
+    }
+}

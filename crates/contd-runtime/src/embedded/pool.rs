@@ -1,0 +1,217 @@
+//! Job directories that are kept between jobs, each with a container started ahead.
+//!
+//! A container is never used twice. After a job, its directory is reset and a fresh container
+//! like the last is launched in the background, so that the next job has only to be given its
+//! files and its command.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use contd_core::tree::Tree;
+use tokio::sync::oneshot;
+
+use super::container::{Blueprint, Channel, Container};
+use super::job_dir::{JobDir, Scratch};
+use super::protocol::Identity;
+use crate::{blocking, lock};
+
+/// The most idle directories of one group, and of all groups.
+const GROUP_SIZE: usize = 8;
+const POOL_SIZE: usize = 32;
+/// A larger tree is copied only as often as jobs really run side by side.
+const SMALL_TREE_ENTRIES: usize = 1000;
+const SMALL_TREE_BYTES: u64 = 16 << 20;
+
+/// A workspace and a user: the jobs whose directories are nearly the same.
+type Key = (PathBuf, String);
+
+pub(super) struct Pool {
+    scratch: Arc<Scratch>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Least recently used first.
+    idle: Vec<Slot>,
+    busy: HashMap<Key, Busy>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Busy {
+    leased: usize,
+    recycling: usize,
+    waiters: VecDeque<oneshot::Sender<Slot>>,
+}
+
+struct Slot {
+    key: Key,
+    spare: Option<Box<Container>>,
+    dir: Arc<JobDir>,
+}
+
+enum Claim {
+    Idle(Slot),
+    Soon(oneshot::Receiver<Slot>),
+    New,
+}
+
+impl Pool {
+    pub(super) fn new(scratch: Arc<Scratch>) -> Self {
+        Self { scratch, state: Mutex::default() }
+    }
+
+    pub(super) async fn lease(
+        self: &Arc<Self>,
+        workspace: &Path,
+        tree: &Tree,
+        blueprint: &Arc<Blueprint>,
+    ) -> Result<Lease> {
+        let key = (workspace.to_owned(), blueprint.launch.user.clone());
+        let is_small =
+            tree.entries().len() <= SMALL_TREE_ENTRIES && tree.size() <= SMALL_TREE_BYTES;
+        let (dir, spare) = loop {
+            let claim = lock(&self.state).claim(&key, blueprint, is_small);
+            let slot = match claim {
+                Claim::Idle(slot) => Some(slot),
+                Claim::Soon(slot) => slot.await.ok(),
+                Claim::New => {
+                    let dir = JobDir::new(self.scratch.reserve())
+                        .context("cannot create the job's directory")?;
+                    break (Arc::new(dir), None);
+                }
+            };
+            // The user may have deleted the cache.
+            if let Some(Slot { dir, spare, .. }) = slot.filter(|slot| slot.dir.path.exists()) {
+                break (
+                    dir,
+                    spare.filter(|spare| spare.blueprint == *blueprint && spare.is_alive()),
+                );
+            }
+        };
+        lock(&self.state).busy.entry(key.clone()).or_default().leased += 1;
+        let mut lease =
+            Lease { pool: self.clone(), key, dir, container: spare.map(|spare| *spare) };
+        if lease.container.is_none() {
+            lease.container =
+                Some(Container::launch(blueprint.clone(), &self.scratch, &lease.dir.path).await?);
+        }
+        Ok(lease)
+    }
+
+    pub(super) fn drop_spares(&self) {
+        lock(&self.state).idle.iter_mut().for_each(|slot| slot.spare = None);
+    }
+
+    pub(super) fn close(&self) {
+        let mut state = lock(&self.state);
+        state.is_closed = true;
+        state.idle.clear();
+    }
+
+    async fn recycle(
+        self: Arc<Self>,
+        key: Key,
+        dir: Arc<JobDir>,
+        blueprint: Option<Arc<Blueprint>>,
+    ) {
+        let resetting = dir.clone();
+        let launch = async {
+            let blueprint = blueprint.filter(|_| !lock(&self.state).is_closed)?;
+            Container::launch(blueprint, &self.scratch, &dir.path).await.ok().map(Box::new)
+        };
+        let (reset, spare) =
+            tokio::join!(blocking(move || lock(&resetting.mirrors).reset()), launch);
+        lock(&self.state)
+            .put_back(&key, reset.is_ok().then(|| Slot { key: key.clone(), spare, dir }));
+    }
+}
+
+impl State {
+    fn claim(&mut self, key: &Key, blueprint: &Arc<Blueprint>, is_small: bool) -> Claim {
+        let busy = self.busy.entry(key.clone()).or_default();
+        busy.waiters.retain(|waiter| !waiter.is_closed());
+        let group: Vec<_> =
+            (0..self.idle.len()).filter(|&index| self.idle[index].key == *key).collect();
+        let may_grow = is_small && group.len() + busy.leased + busy.recycling < GROUP_SIZE;
+        let spare = |index: usize| self.idle[index].spare.as_ref();
+        // Another image's spare is given up last.
+        let chosen = group
+            .iter()
+            .rfind(|&&index| spare(index).is_some_and(|spare| spare.blueprint == *blueprint));
+        let chosen = chosen.or(group.iter().find(|&&index| spare(index).is_none()));
+        match chosen.or(group.first().filter(|_| !may_grow)) {
+            Some(&index) => Claim::Idle(self.idle.remove(index)),
+            None if may_grow || busy.waiters.len() >= busy.recycling => Claim::New,
+            None => {
+                let (sender, receiver) = oneshot::channel();
+                busy.waiters.push_back(sender);
+                Claim::Soon(receiver)
+            }
+        }
+    }
+
+    /// Without a slot, one waiter is woken to claim again.
+    fn put_back(&mut self, key: &Key, slot: Option<Slot>) {
+        let busy = self.busy.entry(key.clone()).or_default();
+        busy.recycling -= 1;
+        busy.waiters.retain(|waiter| !waiter.is_closed());
+        let unclaimed = match (busy.waiters.pop_front(), slot) {
+            (Some(waiter), Some(slot)) => waiter.send(slot).err(),
+            (_, slot) => slot,
+        };
+        if busy.leased + busy.recycling == 0 {
+            self.busy.remove(key);
+        }
+        self.idle.extend(unclaimed.filter(|_| !self.is_closed));
+        let mut group = (0..self.idle.len()).filter(|&index| self.idle[index].key == *key);
+        if let Some(oldest) =
+            group.nth_back(GROUP_SIZE).or((self.idle.len() > POOL_SIZE).then_some(0))
+        {
+            self.idle.remove(oldest);
+        }
+    }
+}
+
+/// A directory and a container for one job.
+pub(super) struct Lease {
+    pool: Arc<Pool>,
+    key: Key,
+    pub dir: Arc<JobDir>,
+    /// `None` only while it is being launched.
+    container: Option<Container>,
+}
+
+impl Lease {
+    pub(super) fn container(&mut self) -> &mut Channel {
+        self.container.as_mut().expect("a lease is handed out with its container").channel()
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.container.as_ref().expect("a lease is handed out with its container").identity
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut container = self.container.take();
+        // A directory is given up if a process, or a fill that was abandoned, may still write to it.
+        let is_quiet = !container.as_mut().is_some_and(|container| container.channel().is_busy)
+            && Arc::strong_count(&self.dir) == 1;
+        let mut state = lock(&self.pool.state);
+        let busy = state.busy.entry(self.key.clone()).or_default();
+        busy.leased -= 1;
+        if is_quiet {
+            busy.recycling += 1;
+            let blueprint = container.map(|container| container.blueprint);
+            self.pool.scratch.in_background(self.pool.clone().recycle(
+                self.key.clone(),
+                self.dir.clone(),
+                blueprint,
+            ));
+        }
+    }
+}

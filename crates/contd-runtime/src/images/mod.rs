@@ -1,0 +1,338 @@
+//! The embedded runtime's images: one unpacked directory for each layer, and one file for each tag.
+//!
+//! A layer is named by the digest of its uncompressed tar, which is checked as it is unpacked, so
+//! no image can plant content under another's layer.
+
+mod archive;
+mod config;
+mod registry;
+mod unpack;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use contd_core::Digest;
+use contd_core::api::{Caller, ImageInfo};
+use contd_fs::Dir;
+use oci_client::Reference;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedMutexGuard, RwLock};
+
+use crate::embedded::Scratch;
+use crate::{ProgressFn, blocking, lock};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const STALE_AFTER_DAYS: u64 = 7;
+
+/// The user named an image or a file that cannot be right, as opposed to contd or a registry failing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(String);
+
+/// Its layers stay on disk for as long as it lives.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Image {
+    pub info: ImageInfo,
+    pub env: BTreeMap<String, String>,
+    pub user: String,
+    /// Lowest first.
+    layers: Vec<Digest>,
+    is_pulled: bool,
+}
+
+impl Image {
+    pub(crate) fn staleness(&self) -> Option<String> {
+        let days = self.info.stored_at.0.elapsed().ok()?.as_secs() / DAY.as_secs();
+        let name = &self.info.reference;
+        (self.is_pulled && name.ends_with(":latest") && days >= STALE_AFTER_DAYS)
+            .then(|| format!("{name} was pulled {days} days ago; `contd run --pull` refreshes it"))
+    }
+}
+
+pub struct Images {
+    tags: PathBuf,
+    layers: PathBuf,
+    scratch: Arc<Scratch>,
+    in_use: Mutex<Vec<Weak<Image>>>,
+    /// One turn at a time for each tag and layer, so that ten jobs cause one pull.
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    /// Shared while layers exist that no tag names yet; exclusive to sweep.
+    adding: RwLock<()>,
+}
+
+fn parse(reference: &str) -> Result<Reference> {
+    let wrong = |error| {
+        BadInput(format!("`{reference}` is not an image reference such as `debian:12`: {error}"))
+    };
+    Ok(reference.parse().map_err(wrong)?)
+}
+
+/// Fails with [`BadInput`] if `reference` can name no image.
+pub fn check_reference(reference: &str) -> Result<()> {
+    parse(reference).map(drop)
+}
+
+/// The shortest name that means the same image.
+fn short_name(reference: &Reference) -> String {
+    let whole = reference.whole();
+    let repository = reference.repository();
+    let looks_like_host = repository
+        .split_once('/')
+        .is_some_and(|(first, _)| first.contains('.') || first == "localhost");
+    match whole.strip_prefix("docker.io/").filter(|_| !looks_like_host) {
+        Some(name) if repository.matches('/').count() == 1 => {
+            name.strip_prefix("library/").unwrap_or(name).to_owned()
+        }
+        name => name.unwrap_or(&whole).to_owned(),
+    }
+}
+
+impl Images {
+    pub(crate) fn new(cache: &Path, has_many_ids: bool, scratch: Arc<Scratch>) -> Self {
+        // Layers unpacked with a single id have lost their owners, and must not outlast that.
+        let root = cache.join(if has_many_ids { "images" } else { "images-single-id" });
+        let (in_use, turns, adding) = Default::default();
+        Self {
+            tags: root.join("tags"),
+            layers: root.join("layers"),
+            scratch,
+            in_use,
+            turns,
+            adding,
+        }
+    }
+
+    /// The registry that `reference` would be pulled from; `None` if it is stored and not to be refreshed.
+    pub fn registry_for(&self, reference: &str, refresh: bool) -> Result<Option<String>> {
+        let reference = parse(reference)?;
+        Ok((refresh || self.stored(&reference).is_none()).then(|| reference.registry().to_owned()))
+    }
+
+    pub async fn pull(
+        self: &Arc<Self>,
+        reference: &str,
+        caller: &Caller,
+        progress: ProgressFn,
+    ) -> Result<ImageInfo> {
+        let image = self.resolve(reference, Some(SystemTime::now()), caller, progress).await?;
+        Ok(image.info.clone())
+    }
+
+    /// Stores the images in a `docker save` archive, an OCI archive or a root file system tar.
+    pub async fn load(
+        self: &Arc<Self>,
+        file: fs::File,
+        tag: Option<&str>,
+    ) -> Result<Vec<ImageInfo>> {
+        let (images, tag) = (self.clone(), tag.map(parse).transpose()?);
+        let loaded = tokio::task::spawn_blocking(move || {
+            let _adding = images.adding.blocking_read();
+            archive::load(&images, file, tag)
+        });
+        let loaded = loaded.await?;
+        self.sweep().await?;
+        loaded
+    }
+
+    /// A file with no name, on the disk that holds the images.
+    pub fn temporary_file(&self) -> io::Result<fs::File> {
+        contd_fs::create_private(&self.layers)?;
+        tempfile::tempfile_in(&self.layers)
+    }
+
+    pub fn list(&self) -> Result<Vec<ImageInfo>> {
+        let mut images: Vec<_> = self.all_tagged()?.into_iter().map(|image| image.info).collect();
+        images.sort_by(|a, b| a.reference.cmp(&b.reference));
+        Ok(images)
+    }
+
+    /// Layers that a job still uses go with a later removal or pull.
+    pub async fn remove(self: &Arc<Self>, reference: &str) -> Result<()> {
+        match fs::remove_file(self.tag_file(&short_name(&parse(reference)?))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(BadInput(format!(
+                "no image `{reference}` is stored; `contd image list` shows those that are"
+            ))
+            .into()),
+            removed => Ok(removed.and(self.sweep().await)?),
+        }
+    }
+
+    pub(crate) async fn resolve(
+        self: &Arc<Self>,
+        reference: &str,
+        unless_since: Option<SystemTime>,
+        caller: &Caller,
+        progress: ProgressFn,
+    ) -> Result<Arc<Image>> {
+        let reference = parse(reference)?;
+        let stored = || {
+            self.stored(&reference)
+                .filter(|image| unless_since.is_none_or(|since| image.info.stored_at.0 >= since))
+        };
+        if let Some(image) = stored() {
+            return Ok(image);
+        }
+        let _turn = self.turn(reference.whole()).await;
+        if let Some(image) = stored() {
+            return Ok(image);
+        }
+        let adding = self.adding.read().await;
+        let pulled = registry::pull(self, &reference, caller, progress).await;
+        let image = pulled.with_context(|| format!("cannot pull {}", short_name(&reference)))?;
+        self.tag(&image)?;
+        let image = self.keep(&mut lock(&self.in_use), image);
+        drop(adding);
+        self.sweep().await?;
+        Ok(image)
+    }
+
+    /// Topmost first, as an overlay takes them.
+    pub(crate) fn layer_dirs(&self, image: &Image) -> Vec<PathBuf> {
+        let mut dirs = Vec::new();
+        // An overlay refuses a directory twice, and the upper one hides all of the lower anyway.
+        for dir in image.layers.iter().rev().map(|layer| self.layer_dir(layer)) {
+            let hides_the_rest = unpack::is_opaque(&dir);
+            dirs.extend(Some(dir).filter(|dir| !dirs.contains(dir)));
+            if hides_the_rest {
+                break;
+            }
+        }
+        dirs
+    }
+
+    fn stored(&self, reference: &Reference) -> Option<Arc<Image>> {
+        let mut in_use = lock(&self.in_use);
+        let image = read_tag(&self.tag_file(&short_name(reference)))?;
+        image
+            .layers
+            .iter()
+            .all(|layer| self.has_layer(layer))
+            .then(|| self.keep(&mut in_use, image))
+    }
+
+    fn keep(&self, in_use: &mut Vec<Weak<Image>>, image: Image) -> Arc<Image> {
+        let image = Arc::new(image);
+        in_use.retain(|image| image.strong_count() > 0);
+        in_use.push(Arc::downgrade(&image));
+        image
+    }
+
+    async fn turn(&self, name: String) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = lock(&self.turns);
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(&name).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(name, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    fn tag_file(&self, name: &str) -> PathBuf {
+        self.tags.join(Digest::of(name).short())
+    }
+
+    fn layer_dir(&self, layer: &Digest) -> PathBuf {
+        self.layers.join(layer.hex())
+    }
+
+    fn has_layer(&self, layer: &Digest) -> bool {
+        self.layer_dir(layer).exists()
+    }
+
+    /// Unpacks a layer, compressed or not, and returns its digest. It blocks.
+    fn add_layer(&self, layer: impl Read, expected: Option<Digest>) -> Result<Digest> {
+        let new = self.scratch.reserve();
+        contd_fs::create_private(&new)?;
+        let root = Dir::open(&new)?;
+        let digest = unpack::unpack(layer, &root)?;
+        ensure!(
+            expected.is_none_or(|expected| expected == digest),
+            "a layer does not match its digest"
+        );
+        // A layer with its name must be whole, also after a power cut.
+        rustix::fs::syncfs(&root)?;
+        contd_fs::create_private(&self.layers)?;
+        match fs::rename(&*new, self.layer_dir(&digest)) {
+            Err(error) if !self.has_layer(&digest) => Err(error.into()),
+            _ => Ok(digest),
+        }
+    }
+
+    fn tag(&self, image: &Image) -> io::Result<()> {
+        contd_fs::create_private(&self.tags)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.tags)?;
+        file.write_all(&serde_json::to_vec(image)?)?;
+        file.as_file().sync_all()?;
+        file.persist(self.tag_file(&image.info.reference))?;
+        fs::File::open(&self.tags)?.sync_all()
+    }
+
+    fn all_tagged(&self) -> io::Result<Vec<Image>> {
+        contd_fs::create_private(&self.tags)?;
+        let files = fs::read_dir(&self.tags)?
+            .map(|file| Ok(file?.path()))
+            .collect::<io::Result<Vec<_>>>()?;
+        let tag = |file: &PathBuf| {
+            read_tag(file).filter(|image| *file == self.tag_file(&image.info.reference))
+        };
+        Ok(files.iter().filter_map(tag).collect())
+    }
+
+    /// Removes the layers that no tag names and no job uses, unless an image is being added.
+    async fn sweep(self: &Arc<Self>) -> io::Result<()> {
+        let images = self.clone();
+        blocking(move || {
+            let trash = images.scratch.reserve();
+            if let Ok(_alone) = images.adding.try_write() {
+                let in_use = lock(&images.in_use);
+                let mut kept: HashSet<_> =
+                    images.all_tagged()?.into_iter().flat_map(|image| image.layers).collect();
+                kept.extend(
+                    in_use.iter().filter_map(Weak::upgrade).flat_map(|image| image.layers.clone()),
+                );
+                for layer in fs::read_dir(&images.layers).into_iter().flatten().flatten() {
+                    if !layer
+                        .file_name()
+                        .to_string_lossy()
+                        .parse()
+                        .is_ok_and(|layer| kept.contains(&layer))
+                    {
+                        contd_fs::create_private(&trash)?;
+                        fs::rename(layer.path(), trash.join(layer.file_name()))?;
+                    }
+                }
+            }
+            contd_fs::remove_all(&trash)
+        })
+        .await
+    }
+}
+
+fn read_tag(file: &Path) -> Option<Image> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_an_image_has_one_short_name() {
+        for (written, short) in [
+            ("debian", "debian:latest"),
+            ("docker.io/library/debian:12", "debian:12"),
+            ("index.docker.io/test/debian", "test/debian:latest"),
+            ("docker.io/library/a/b", "library/a/b:latest"),
+            ("docker.io/ghcr.io/x", "docker.io/ghcr.io/x:latest"),
+            ("localhost:5000/x", "localhost:5000/x:latest"),
+        ] {
+            assert_eq!(short_name(&parse(written).unwrap()), short);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Pulls an image. Layers are fetched and unpacked side by side, with no copy on disk between.
+
+use std::error::Error;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use contd_core::Digest;
+use contd_core::api::Caller;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError;
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::sync::CancellationToken;
+
+use super::config::ImageConfig;
+use super::{Image, Images};
+use crate::ProgressFn;
+
+const LAYERS_AT_ONCE: usize = 4;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) async fn pull(
+    images: &Arc<Images>,
+    reference: &Reference,
+    caller: &Caller,
+    progress: ProgressFn,
+) -> Result<Image> {
+    let registry = reference.registry();
+    let login = caller.logins.get(registry);
+    let auth = login.map_or(RegistryAuth::Anonymous, |login| {
+        RegistryAuth::Basic(login.username.clone(), login.password.clone())
+    });
+    let mut client = client(ClientProtocol::Https, registry, caller)?;
+    let mut fetched = client.pull_manifest_and_config(reference, &auth).await;
+    if is_loopback(registry) && matches!(fetched, Err(OciDistributionError::RequestError(_))) {
+        client = self::client(ClientProtocol::Http, registry, caller)?;
+        fetched = client.pull_manifest_and_config(reference, &auth).await;
+    }
+    let (manifest, digest, config) =
+        fetched.map_err(|error| explain(&error, registry, login.is_some()))?;
+    let config = ImageConfig::parse(config.as_bytes(), manifest.layers.len())?;
+
+    let layers = manifest.layers.iter().zip(&config.rootfs.diff_ids);
+    let missing: Vec<_> = layers.filter(|(_, layer)| !images.has_layer(layer)).collect();
+    let (done, total) = (
+        Arc::new(AtomicU64::new(0)),
+        missing.iter().map(|(blob, _)| blob.size.unsigned_abs()).sum(),
+    );
+    let advance: Advance =
+        Arc::new(move |bytes| progress(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total));
+    let fetches: Vec<_> = missing
+        .into_iter()
+        .map(|(blob, layer)| {
+            fetch_layer(images, &client, reference, &blob.digest, *layer, advance.clone())
+        })
+        .collect();
+    stream::iter(fetches).buffer_unordered(LAYERS_AT_ONCE).try_collect::<()>().await?;
+    let size = manifest.layers.iter().map(|blob| blob.size.unsigned_abs()).sum();
+    Ok(config.image(reference, digest.parse()?, size, true))
+}
+
+type Advance = Arc<dyn Fn(u64) + Send + Sync>;
+
+async fn fetch_layer(
+    images: &Arc<Images>,
+    client: &Client,
+    reference: &Reference,
+    blob: &str,
+    layer: Digest,
+    advance: Advance,
+) -> Result<()> {
+    let _turn = images.turn(layer.hex()).await;
+    if images.has_layer(&layer) {
+        return Ok(());
+    }
+    // The stream checks the blob's digest at its end. Giving up cuts it short, which stops the thread.
+    let given_up = CancellationToken::new();
+    let _on_drop = given_up.drop_guard_ref();
+    let bytes = client.pull_blob_stream(reference, blob).await?.stream;
+    let bytes = bytes
+        .inspect_ok(move |bytes| advance(bytes.len() as u64))
+        .take_until(given_up.clone().cancelled_owned());
+    let (images, reader) = (images.clone(), SyncIoBridge::new(StreamReader::new(Box::pin(bytes))));
+    let unpacked = tokio::task::spawn_blocking(move || images.add_layer(reader, Some(layer)));
+    unpacked.await?.map(drop).with_context(|| format!("layer {blob}"))
+}
+
+fn client(protocol: ClientProtocol, registry: &str, caller: &Caller) -> Result<Client> {
+    let variable = |name: &str| {
+        [name, &name.to_lowercase()]
+            .into_iter()
+            .find_map(|name| caller.env.get(name).filter(|value| !value.is_empty()))
+            .cloned()
+    };
+    let certificates = variable("SSL_CERT_FILE").map(|file| {
+        let data =
+            std::fs::read(&file).with_context(|| format!("cannot read SSL_CERT_FILE, {file}"))?;
+        anyhow::Ok(Certificate { encoding: CertificateEncoding::Pem, data })
+    });
+    Ok(Client::try_from(ClientConfig {
+        protocol,
+        extra_root_certificates: certificates.transpose()?.into_iter().collect(),
+        https_proxy: variable("HTTPS_PROXY").filter(|_| !is_loopback(registry)),
+        no_proxy: variable("NO_PROXY"),
+        connect_timeout: Some(PATIENCE),
+        read_timeout: Some(2 * PATIENCE),
+        user_agent: concat!("contd/", env!("CARGO_PKG_VERSION")),
+        ..ClientConfig::default()
+    })?)
+}
+
+fn is_loopback(registry: &str) -> bool {
+    let host = registry
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(registry, |(host, _)| host);
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+fn explain(error: &OciDistributionError, registry: &str, has_login: bool) -> anyhow::Error {
+    match error {
+        OciDistributionError::UnauthorizedError { .. }
+        | OciDistributionError::AuthenticationFailure(_) => {
+            let cause = if has_login {
+                "refused your login"
+            } else {
+                "wants a login, or has no such image"
+            };
+            anyhow!(
+                "{registry} {cause}; check the name, or run `docker login {registry}` or `podman login {registry}`"
+            )
+        }
+        OciDistributionError::RequestError(error) => {
+            let cause =
+                std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
+            let cause = cause.map(ToString::to_string).unwrap_or_default();
+            anyhow!(
+                "cannot reach {registry}: {cause}. With no network, use `image: host` or `contd image load`"
+            )
+        }
+        OciDistributionError::RegistryError { envelope, .. } => {
+            let messages: Vec<_> =
+                envelope.errors.iter().map(|error| error.message.as_str()).collect();
+            anyhow!("{registry} answered: {}; check the image's name and tag", messages.join(", "))
+        }
+        other => io::Error::other(other.to_string()).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_loopback_alone() {
+        for registry in ["localhost", "localhost:5000", "127.0.0.2:80", "[::1]:5000"] {
+            assert!(is_loopback(registry), "{registry}");
+        }
+        for registry in
+            ["localhost.example.com", "127.0.0.1.example.com:80", "10.0.0.1:5000", "docker.io"]
+        {
+            assert!(!is_loopback(registry), "{registry}");
+        }
+    }
+}

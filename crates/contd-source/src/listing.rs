@@ -1,0 +1,103 @@
+//! Which paths belong in a snapshot.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use contd_core::config::MAX_FILES;
+use contd_core::tree::TreePath;
+use ignore::gitignore::Gitignore;
+
+use crate::git::{Checkout, Repository};
+use crate::{Error, Request};
+
+const IGNORE_FILE: &str = ".contdignore";
+
+fn is_reserved(name: &[u8]) -> bool {
+    matches!(name, b".git" | b".contd")
+}
+
+/// Lists `dir`, which is the workspace or a repository inside it, by paths from the workspace.
+pub(crate) fn list(
+    request: &Request<'_>,
+    dir: &Path,
+    repository: Option<&Repository<'_>>,
+) -> Result<(Vec<TreePath>, Option<Checkout>), Error> {
+    let (mut paths, checkout) =
+        match repository.map(|repository| repository.list(request.env)).transpose()? {
+            // Git lists nothing in a directory that it ignores, such as one below a home of dotfiles.
+            Some((paths, checkout)) if !paths.is_empty() => (paths, Some(checkout)),
+            _ => (walk(dir)?, None),
+        };
+    if let Some(prefix) = relative(dir, request.workspace) {
+        paths.iter_mut().for_each(|path| *path = prefix.join(path));
+    }
+    paths.sort();
+    paths.dedup();
+
+    let excluded: Vec<_> =
+        request.excluded.iter().filter_map(|path| relative(path, request.workspace)).collect();
+    let ignores = ignore_files(request.workspace, &paths)?;
+    paths.retain(|path| {
+        let ignored = || {
+            let absolute = request.workspace.join(path.as_path());
+            let applicable =
+                ignores.iter().rev().filter(|ignore| absolute.starts_with(ignore.path()));
+            let mut verdicts = applicable.map(|ignore| {
+                // Only a walk lists directories; Git's are repositories, whose files come later.
+                ignore.matched_path_or_any_parents(&absolute, false)
+            });
+            verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        };
+        !path.as_bytes().split(|&byte| byte == b'/').any(is_reserved)
+            && !excluded.iter().any(|excluded| path.as_path().starts_with(excluded.as_path()))
+            && (ignores.is_empty() || !ignored())
+    });
+    Ok((paths, checkout))
+}
+
+fn relative(path: &Path, base: &Path) -> Option<TreePath> {
+    TreePath::new(path.strip_prefix(base).ok()?.as_os_str().as_bytes())
+}
+
+/// Outermost first. The workspace's own counts even if Git ignores it.
+fn ignore_files(workspace: &Path, paths: &[TreePath]) -> Result<Vec<Gitignore>, Error> {
+    let nested = format!("/{IGNORE_FILE}");
+    let mut files = vec![workspace.join(IGNORE_FILE)];
+    files.extend(
+        paths
+            .iter()
+            .filter(|path| path.as_bytes().ends_with(nested.as_bytes()))
+            .map(|path| workspace.join(path.as_path())),
+    );
+    files.sort_by_key(|file| file.components().count());
+    let read = |file| match Gitignore::new(file) {
+        (_, Some(error)) => Err(error.into()),
+        (ignore, None) => Ok(ignore),
+    };
+    files.into_iter().filter(|file| file.is_file()).map(read).collect()
+}
+
+fn walk(dir: &Path) -> Result<Vec<TreePath>, Error> {
+    let walker = ignore::WalkBuilder::new(dir)
+        .standard_filters(false)
+        .git_ignore(true)
+        .require_git(false)
+        .add_custom_ignore_filename(IGNORE_FILE)
+        .filter_entry(|entry| !is_reserved(entry.file_name().as_bytes()))
+        .build();
+    let mut paths = Vec::new();
+    for entry in walker {
+        match entry {
+            Ok(entry) => paths.extend(relative(entry.path(), dir)),
+            Err(error)
+                if error
+                    .io_error()
+                    .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound) => {}
+            Err(error) => return Err(Error::Unreadable(error.to_string())),
+        }
+        if paths.len() > MAX_FILES {
+            return Err(Error::TooManyFiles);
+        }
+    }
+    Ok(paths)
+}

@@ -1,0 +1,183 @@
+//! Looks at a workspace until what it saw is a tree that existed.
+
+use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use contd_core::config::MAX_FILES;
+use contd_core::tree::{Node, Tree, TreePath};
+use contd_fs::{Dir, Moment, Parents, Stamp};
+use rustix::fs::FileType;
+
+use crate::cache::Cache;
+use crate::git::{Checkout, Repository};
+use crate::{Error, Request, listing};
+
+const MAX_LOOKS: u32 = 12;
+/// Grows with each look, to about two seconds in all: time for a `git checkout` to end.
+const PAUSE: Duration = Duration::from_millis(30);
+
+pub(crate) fn until_settled(
+    request: &Request<'_>,
+    cache: &mut Cache,
+) -> Result<(Tree, Option<Checkout>), Error> {
+    let mut previous: Option<(Tree, Option<Checkout>)> = None;
+    let mut changing = Vec::new();
+    for attempt in 0..MAX_LOOKS {
+        let repository = Repository::containing(request.workspace);
+        let fingerprint =
+            || repository.as_ref().map_or(Some(Default::default()), Repository::fingerprint);
+        let (started, before) = (Moment::now(), fingerprint());
+        let look = look(request, repository.as_ref(), cache)?;
+        let git_is_still = before.is_some() && before == fingerprint();
+        // If nothing has changed since the start, this is the tree of that moment.
+        if git_is_still && look.last_change.is_some_and(|change| change < started) {
+            return Ok((look.tree, look.checkout));
+        }
+        if let Some((tree, checkout)) = &previous {
+            changing = differences(tree, &look.tree);
+            // With one busy file, such as a log, it is the tree of the moment that file was read.
+            if *checkout == look.checkout && changing.len() <= usize::from(git_is_still) {
+                return Ok((look.tree, look.checkout));
+            }
+        }
+        previous = Some((look.tree, look.checkout));
+        std::thread::sleep(PAUSE * (attempt + u32::from(!git_is_still)));
+    }
+    changing.truncate(3);
+    Err(Error::Unsettled(if changing.is_empty() { "HEAD".to_owned() } else { changing.join(", ") }))
+}
+
+fn differences(old: &Tree, new: &Tree) -> Vec<String> {
+    let changed =
+        new.entries().iter().filter(|(path, node)| old.get(path.as_bytes()) != Some(node));
+    let removed = old.entries().iter().filter(|(path, _)| new.get(path.as_bytes()).is_none());
+    changed.chain(removed).map(|(path, _)| path.to_string()).collect()
+}
+
+struct Look {
+    tree: Tree,
+    checkout: Option<Checkout>,
+    /// The latest ctime; `None` if a file changed while it was read.
+    last_change: Option<Moment>,
+}
+
+struct Seen {
+    path: TreePath,
+    stamp: Stamp,
+    mode: u32,
+    /// `None` for a file that has to be read.
+    node: Option<Node>,
+}
+
+fn look(
+    request: &Request<'_>,
+    repository: Option<&Repository<'_>>,
+    cache: &mut Cache,
+) -> Result<Look, Error> {
+    let root =
+        Dir::open(request.workspace).map_err(|error| Error::Unreadable(error.to_string()))?;
+    let (mut paths, checkout) = listing::list(request, request.workspace, repository)?;
+    let mut seen = Vec::new();
+    while !paths.is_empty() {
+        if seen.len() + paths.len() > MAX_FILES {
+            return Err(Error::TooManyFiles);
+        }
+        let found =
+            each_path(&root, &paths, |path| path, |parents, path| stat(parents, path, cache))?;
+        paths.clear();
+        // Git lists a submodule as one directory.
+        for dir in found
+            .iter()
+            .filter(|seen| checkout.is_some() && seen.node.as_ref().is_some_and(Node::is_dir))
+        {
+            let dir = request.workspace.join(dir.path.as_path());
+            if let Some(inner) = Repository::at(&dir) {
+                paths.extend(listing::list(request, &dir, Some(&inner))?.0);
+            }
+        }
+        seen.extend(found);
+    }
+    let size = ByteSize(
+        seen.iter().map(|seen| seen.node.as_ref().map_or(seen.stamp.size, Node::size)).sum(),
+    );
+    if size > request.size_limit {
+        return Err(Error::TooLarge { size, limit: request.size_limit });
+    }
+
+    let mut last_change = seen.iter().map(|seen| seen.stamp.changed).max().or(Some(Moment::EPOCH));
+    let (mut entries, mut unread) = (Vec::with_capacity(seen.len()), Vec::new());
+    for mut seen in seen {
+        match seen.node.take() {
+            Some(node) => entries.push((seen.path, node)),
+            None => unread.push(seen),
+        }
+    }
+    let tick = Moment::this_tick();
+    let (done, total) = (AtomicU64::new(0), unread.iter().map(|seen| seen.stamp.size).sum());
+    let copied = each_path(
+        &root,
+        &unread,
+        |seen| &seen.path,
+        |parents, seen| {
+            let (dir, name) = parents.of(&seen.path)?;
+            let (file, _) = dir.read(name)?;
+            let stored = cache.objects.add(&file, seen.stamp.size);
+            (request.progress)(done.fetch_add(seen.stamp.size, Ordering::Relaxed), total);
+            let is_unchanged = Stamp::of(&rustix::fs::fstat(&file)?) == seen.stamp;
+            Ok(Some(((seen.path.clone(), seen.stamp, seen.mode, is_unchanged), stored)))
+        },
+    )?;
+    last_change = last_change.filter(|_| copied.len() == unread.len());
+    // One failed write may be of content that another file counts on, so nothing is noted then.
+    let copied = copied
+        .into_iter()
+        .map(|(seen, stored)| Ok((seen, stored?)))
+        .collect::<io::Result<Vec<_>>>()?;
+    for ((path, stamp, mode, is_unchanged), (digest, size)) in copied {
+        if is_unchanged && stamp.is_settled_by(tick) {
+            cache.known.insert(path.clone(), (stamp, digest));
+        }
+        last_change = last_change.filter(|_| is_unchanged);
+        entries.push((path, Node::File { digest, size, mode }));
+    }
+    Ok(Look { tree: Tree::new(entries), checkout, last_change })
+}
+
+fn stat(parents: &mut Parents<'_>, path: &TreePath, cache: &Cache) -> io::Result<Option<Seen>> {
+    let (dir, name) = parents.of(path)?;
+    let stat = dir.stat(name)?;
+    let (stamp, mode) = (Stamp::of(&stat), stat.st_mode & 0o777);
+    let node = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory => Some(Node::PARENT),
+        FileType::Symlink => Some(Node::Link { target: dir.read_link(name)?.into() }),
+        FileType::RegularFile => {
+            let known = cache.known.get(path).filter(|(known, _)| *known == stamp);
+            known.map(|&(_, digest)| Node::File { digest, size: stamp.size, mode })
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Seen { path: path.clone(), stamp, mode, node }))
+}
+
+/// Visits `items` in parallel. A path that is gone, or now lies behind a link, is left out.
+fn each_path<T: Sync, R: Send>(
+    root: &Dir,
+    items: &[T],
+    path: impl Fn(&T) -> &TreePath + Sync,
+    visit: impl Fn(&mut Parents<'_>, &T) -> io::Result<Option<R>> + Sync,
+) -> Result<Vec<R>, Error> {
+    contd_fs::in_batches(items, |batch| {
+        let (mut parents, mut results) = (root.parents(), Vec::with_capacity(batch.len()));
+        for item in batch {
+            match visit(&mut parents, item) {
+                Ok(result) => results.extend(result),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                Err(error) => return Err(Error::Unreadable(format!("{}: {error}", path(item)))),
+            }
+        }
+        Ok(results)
+    })
+}

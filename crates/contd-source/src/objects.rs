@@ -1,0 +1,89 @@
+//! File contents, each stored once under its hash.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use contd_core::{Digest, Hasher};
+use contd_fs::Dir;
+
+use crate::lock;
+
+/// A smaller file is hashed before anything is written, as it is often stored already.
+const BUFFER: u64 = 1 << 20;
+/// Threads that create files in one directory wait for each other.
+const SHARDS: u8 = 16;
+
+pub(crate) struct Objects {
+    shards: Vec<Dir>,
+    /// The size of each whole object. A file that is not listed here is never trusted.
+    pub sizes: Mutex<HashMap<Digest, u64>>,
+    next_temporary: AtomicU64,
+}
+
+impl Objects {
+    pub(crate) fn new(root: &Dir, sizes: HashMap<Digest, u64>) -> io::Result<Self> {
+        let shards = (0..SHARDS).map(|shard| root.ensure_child(format!("{shard:x}").as_bytes()));
+        Ok(Self {
+            shards: shards.collect::<io::Result<_>>()?,
+            sizes: sizes.into(),
+            next_temporary: 0.into(),
+        })
+    }
+
+    fn shard(&self, digest: &Digest) -> &Dir {
+        &self.shards[usize::from(digest.0[0] % SHARDS)]
+    }
+
+    pub(crate) fn open(&self, digest: &Digest) -> io::Result<File> {
+        let (file, _) = self.shard(digest).read(digest.hex().as_bytes()).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("its copy in contd's cache is gone ({error}); run again"),
+            )
+        })?;
+        Ok(file)
+    }
+
+    /// Hashes the very bytes that it stores. `expected` only sizes the buffer.
+    pub(crate) fn add(&self, mut source: impl Read, expected: u64) -> io::Result<(Digest, u64)> {
+        let mut buffer = Vec::with_capacity(expected.min(BUFFER) as usize + 1);
+        let mut size = source.by_ref().take(BUFFER).read_to_end(&mut buffer)? as u64;
+        if size < BUFFER {
+            let digest = Digest::of(&buffer);
+            if lock(&self.sizes).insert(digest, size).is_none() {
+                let written = self
+                    .shard(&digest)
+                    .create(digest.hex().as_bytes())
+                    .and_then(|mut file| file.write_all(&buffer));
+                written.inspect_err(|_| drop(self.remove(&digest)))?;
+            }
+            return Ok((digest, size));
+        }
+        let (dir, name) = (
+            &self.shards[0],
+            format!("new-{}", self.next_temporary.fetch_add(1, Ordering::Relaxed)),
+        );
+        let mut copy = || {
+            let (mut file, mut hasher) = (dir.create(name.as_bytes())?, Hasher::default());
+            while !buffer.is_empty() {
+                hasher.update(&buffer);
+                file.write_all(&buffer)?;
+                buffer.clear();
+                size += source.by_ref().take(BUFFER).read_to_end(&mut buffer)? as u64;
+            }
+            let digest = hasher.finish();
+            rustix::fs::renameat(dir, &name, self.shard(&digest), digest.hex())?;
+            lock(&self.sizes).insert(digest, size);
+            Ok((digest, size))
+        };
+        copy().inspect_err(|_| drop(dir.remove(name.as_bytes())))
+    }
+
+    pub(crate) fn remove(&self, digest: &Digest) -> io::Result<()> {
+        lock(&self.sizes).remove(digest);
+        self.shard(digest).remove(digest.hex().as_bytes())
+    }
+}

@@ -1,0 +1,31 @@
+//! The one seam between values and the bytes or names they are stored under.
+
+use contd_core::Digest;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+
+/// zstd's fastest level that still codes entropy.
+const LEVEL: i32 = 1;
+
+pub(crate) fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(record)?)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T> {
+    Ok(serde_json::from_slice(payload)?)
+}
+
+/// Each frame is compressed on its own, so a reader can start at any of them.
+pub(crate) fn encode_frame(bytes: &[u8]) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::compress(bytes, LEVEL)?)
+}
+
+pub(crate) fn decode_frame(payload: &[u8], size: usize) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::decompress(payload, size)?)
+}
+
+pub(crate) fn blob_name(digest: &Digest) -> String {
+    digest.hex()
+}

@@ -1,0 +1,104 @@
+//! A run's events and log frames, in one order that readers can resume at any point.
+
+use std::time::SystemTime;
+
+use contd_core::api::Output;
+use contd_core::record::{Event, EventKind, Stream, Timestamp};
+use rusqlite::{Connection, params};
+
+use crate::{Result, RunKey, Store, codec};
+
+/// One read returns about this much, so that a reader never pins the database for long.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_ENTRIES: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Selection {
+    Everything,
+    Events,
+    Log { job: u32 },
+}
+
+/// Where a reader stands in a journal. The default is its start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Position {
+    after: i64,
+    skip_lines: usize,
+}
+
+pub(crate) fn add_event(db: &Connection, key: RunKey, kind: EventKind) -> Result<()> {
+    let event = Event { time: Timestamp(SystemTime::now()), run: key.number, kind };
+    db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, NULL, 0, 0, 0, ?)")?
+        .execute(params![key.id, codec::encode(&event)?])?;
+    Ok(())
+}
+
+pub(crate) fn stream_code(stream: Stream) -> u8 {
+    match stream {
+        Stream::Stdout => 1,
+        Stream::Stderr => 2,
+    }
+}
+
+impl Store {
+    /// The next entries after `position`, which moves past them, and whether there may be more.
+    /// `names` are the run's [`Store::job_names`].
+    pub fn read_journal(
+        &self,
+        key: RunKey,
+        selection: Selection,
+        names: &[String],
+        position: &mut Position,
+    ) -> Result<(Vec<Output>, bool)> {
+        let (filter, job) = match selection {
+            Selection::Everything => ("?3 IS NULL", None),
+            Selection::Events => ("job IS ?3", None),
+            Selection::Log { job } => ("job IS ?3", Some(job)),
+        };
+        self.read(|db| {
+            let mut query = db.prepare_cached(&format!(
+                "SELECT id, job, stream, size, payload FROM journal WHERE run = ?1 AND id > ?2 AND {filter} ORDER BY id"
+            ))?;
+            let mut rows = query.query(params![key.id, position.after, job])?;
+            let (mut entries, mut total) = (Vec::new(), 0);
+            while total < BATCH_BYTES && entries.len() < BATCH_ENTRIES {
+                let Some(row) = rows.next()? else { return Ok((entries, false)) };
+                position.after = row.get(0)?;
+                let payload: Vec<u8> = row.get(4)?;
+                let Some(job) = row.get::<_, Option<u32>>(1)? else {
+                    entries.push(Output::Event(codec::decode(&payload)?));
+                    continue;
+                };
+                let mut bytes = bytes::Bytes::from(codec::decode_frame(&payload, row.get::<_, u32>(3)? as usize)?);
+                let skipped = memchr::memchr_iter(b'\n', &bytes).take(std::mem::take(&mut position.skip_lines)).last();
+                bytes = bytes.slice(skipped.map_or(0, |end| end + 1)..);
+                total += bytes.len();
+                let is_stdout = row.get::<_, u8>(2)? == stream_code(Stream::Stdout);
+                let stream = if is_stdout { Stream::Stdout } else { Stream::Stderr };
+                entries.push(Output::Log { job: names[job as usize].clone(), stream, bytes });
+            }
+            Ok((entries, true))
+        })
+    }
+
+    /// Where the last `lines` whole lines of a job's log start.
+    pub fn log_tail(&self, key: RunKey, job: u32, lines: usize) -> Result<Position> {
+        self.read(|db| {
+            let mut query = db.prepare_cached(
+                "SELECT id, lines FROM journal WHERE run = ? AND job = ? ORDER BY id DESC",
+            )?;
+            let mut rows = query.query(params![key.id, job])?;
+            let mut seen = 0;
+            while let Some(row) = rows.next()? {
+                seen += row.get::<_, u32>(1)? as usize;
+                if seen > lines {
+                    return Ok(Position {
+                        after: row.get::<_, i64>(0)? - 1,
+                        skip_lines: seen - lines,
+                    });
+                }
+            }
+            Ok(Position::default())
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Writes one job's log as frames of the journal, within a size limit.
+
+use std::collections::VecDeque;
+
+use bytesize::ByteSize;
+use contd_core::record::Stream;
+use contd_core::redact::RedactedBytes;
+use rusqlite::params;
+
+use crate::journal::stream_code;
+use crate::{Commit, Result, RunKey, Store, codec};
+
+const MAX_FRAME: u64 = 1 << 20;
+
+/// Keeps the first and the last half of the limit. The first frame dropped between them becomes
+/// a notice of how much is missing.
+pub struct LogWriter {
+    store: Store,
+    key: RunKey,
+    job: u32,
+    limit: u64,
+    written: u64,
+    /// The frames on their way to the disk, while the next are being prepared.
+    pending: Option<Commit<Vec<(i64, u64)>>>,
+    /// Ids and sizes of the frames past the first half.
+    tail: VecDeque<(i64, u64)>,
+    dropped: u64,
+    notice: Option<i64>,
+}
+
+struct Frame {
+    size: u32,
+    lines: u32,
+    payload: Vec<u8>,
+}
+
+impl Frame {
+    fn new(bytes: &[u8]) -> Result<Self> {
+        let lines = memchr::memchr_iter(b'\n', bytes).count() as u32;
+        Ok(Self { size: bytes.len() as u32, lines, payload: codec::encode_frame(bytes)? })
+    }
+}
+
+impl Store {
+    pub fn log_writer(&self, key: RunKey, job: u32, limit: u64) -> LogWriter {
+        let (store, tail) = (self.clone(), VecDeque::new());
+        LogWriter {
+            store,
+            key,
+            job,
+            limit,
+            written: 0,
+            pending: None,
+            tail,
+            dropped: 0,
+            notice: None,
+        }
+    }
+}
+
+impl LogWriter {
+    /// Returns once all that was appended before is on disk.
+    pub async fn append(&mut self, pieces: &[(Stream, RedactedBytes)]) -> Result<()> {
+        let frame_size = (self.limit / 16).clamp(1024, MAX_FRAME) as usize;
+        let chunks = pieces
+            .iter()
+            .flat_map(|(stream, bytes)| bytes.chunks(frame_size).map(|chunk| (*stream, chunk)));
+        let frames = chunks
+            .map(|(stream, chunk)| Ok((stream, Frame::new(chunk)?)))
+            .collect::<Result<Vec<_>>>()?;
+        if frames.is_empty() {
+            return Ok(());
+        }
+        self.flush().await?;
+        let (run, job) = (self.key.id, self.job);
+        self.pending = Some(self.store.write_to(self.key, move |db| {
+            let mut statement =
+                db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
+            let insert = |(stream, Frame { size, lines, payload })| {
+                Ok((
+                    statement.insert(params![
+                        run,
+                        job,
+                        stream_code(stream),
+                        size,
+                        lines,
+                        payload
+                    ])?,
+                    u64::from(size),
+                ))
+            };
+            frames.into_iter().map(insert).collect()
+        }));
+        Ok(())
+    }
+
+    /// Returns once everything is on disk.
+    pub async fn flush(&mut self) -> Result<()> {
+        let Some(commit) = self.pending.take() else { return Ok(()) };
+        for (id, size) in commit.await? {
+            self.written += size;
+            if self.written > self.limit / 2 {
+                self.tail.push_back((id, size));
+            }
+        }
+        let mut cut = Vec::new();
+        while self.written - self.dropped > self.limit
+            && let Some((id, size)) = self.tail.pop_front()
+        {
+            self.dropped += size;
+            cut.push(id);
+        }
+        let Some(&first) = cut.first() else { return Ok(()) };
+        let notice = *self.notice.get_or_insert(first);
+        let text = format!(
+            "\n[contd: {} left out here, as the log is over {}; `limits.log` in config.toml raises that]\n",
+            ByteSize(self.dropped),
+            ByteSize(self.limit),
+        );
+        let Frame { size, lines, payload } = Frame::new(text.as_bytes())?;
+        let cutting = self.store.write(move |db| {
+            for id in cut.into_iter().filter(|&id| id != notice) {
+                db.prepare_cached("DELETE FROM journal WHERE id = ?")?.execute([id])?;
+            }
+            db.prepare_cached("UPDATE journal SET size = ?, lines = ?, payload = ? WHERE id = ?")?
+                .execute(params![size, lines, payload, notice])?;
+            Ok(())
+        });
+        cutting.await
+    }
+}

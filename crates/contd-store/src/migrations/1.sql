@@ -1,0 +1,49 @@
+CREATE TABLE runs (
+    id        INTEGER PRIMARY KEY,
+    workspace BLOB NOT NULL,
+    number    INTEGER NOT NULL,
+    finished  INTEGER NOT NULL,
+    summary   BLOB NOT NULL, -- RunSummary
+    UNIQUE (workspace, number)
+) STRICT;
+CREATE INDEX unfinished_runs ON runs (id) WHERE NOT finished;
+
+CREATE TABLE jobs (
+    run      INTEGER NOT NULL REFERENCES runs,
+    job      INTEGER NOT NULL, -- its place in the run
+    finished INTEGER NOT NULL,
+    record   BLOB NOT NULL,    -- JobRecord, less its artifacts
+    PRIMARY KEY (run, job)
+) STRICT, WITHOUT ROWID;
+
+-- Events and log frames, in the order they happened. Ids are never reused.
+CREATE TABLE journal (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    run     INTEGER NOT NULL REFERENCES runs,
+    job     INTEGER,          -- NULL for an event
+    stream  INTEGER NOT NULL, -- 0 for an event, 1 for stdout, 2 for stderr
+    size    INTEGER NOT NULL, -- of a frame, decompressed
+    lines   INTEGER NOT NULL, -- line breaks in a frame
+    payload BLOB NOT NULL     -- an Event, or a zstd frame
+) STRICT;
+CREATE INDEX journal_by_run ON journal (run);
+CREATE INDEX journal_by_job ON journal (run, job);
+
+CREATE TABLE artifacts (
+    run       INTEGER NOT NULL REFERENCES runs,
+    job       INTEGER NOT NULL,
+    path      BLOB NOT NULL,
+    in_output INTEGER NOT NULL,
+    exported  INTEGER NOT NULL,
+    mode      INTEGER NOT NULL,
+    size      INTEGER NOT NULL,
+    digest    BLOB, -- of a file
+    target    BLOB, -- of a link; a directory has neither
+    PRIMARY KEY (run, job, path)
+) STRICT, WITHOUT ROWID;
+
+-- Small blobs. Larger ones are files in blobs/.
+CREATE TABLE blobs (
+    name    TEXT PRIMARY KEY,
+    content BLOB NOT NULL
+) STRICT;

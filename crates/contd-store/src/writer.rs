@@ -1,0 +1,106 @@
+//! The one thread that writes. Changes that arrive together share a transaction and a sync.
+
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::{Context, Poll};
+use std::{io, thread};
+
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use crate::{Error, Result};
+
+const MAX_GROUP: usize = 512;
+
+/// Applies a change if a transaction is open, and gives back what reports its outcome.
+type Change = Box<dyn FnOnce(Option<&Connection>) -> (bool, Report) + Send>;
+type Report = Box<dyn FnOnce(Option<&str>)>;
+
+/// A change on its way to the disk. Changes are applied in order, whether awaited or not.
+#[must_use = "the change may fail"]
+pub struct Commit<T>(oneshot::Receiver<Result<T>>);
+
+impl<T> Commit<T> {
+    /// Waits outside of async code.
+    pub fn wait(self) -> Result<T> {
+        self.0.blocking_recv().unwrap_or_else(writer_gone)
+    }
+}
+
+impl<T> Future for Commit<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        Pin::new(&mut self.0).poll(context).map(|sent| sent.unwrap_or_else(writer_gone))
+    }
+}
+
+fn writer_gone<T>(_: oneshot::error::RecvError) -> Result<T> {
+    Err(Error::NotCommitted("its writer has stopped".to_owned()))
+}
+
+pub(crate) struct Writer(mpsc::Sender<Change>);
+
+impl Writer {
+    pub(crate) fn start(connection: Connection) -> io::Result<Self> {
+        let (sender, changes) = mpsc::channel();
+        thread::Builder::new().name("store".to_owned()).spawn(move || {
+            while let Ok(first) = changes.recv() {
+                commit_group(
+                    &connection,
+                    [first].into_iter().chain(changes.try_iter()).take(MAX_GROUP),
+                );
+            }
+        })?;
+        Ok(Self(sender))
+    }
+
+    pub(crate) fn submit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+        afterwards: impl FnOnce() + Send + 'static,
+    ) -> Commit<T> {
+        let (sender, receiver) = oneshot::channel();
+        // If the writer is gone, the dropped sender says so.
+        let _ = self.0.send(Box::new(move |connection| {
+            let applied = connection.map(change);
+            let succeeded = matches!(applied, Some(Ok(_)));
+            let report = move |failure: Option<&str>| {
+                let _ = sender.send(match (applied, failure) {
+                    (Some(Err(error)), _) => Err(error),
+                    (Some(Ok(value)), None) => Ok(value),
+                    (_, failure) => {
+                        Err(Error::NotCommitted(failure.unwrap_or_default().to_owned()))
+                    }
+                });
+                afterwards();
+            };
+            (succeeded, Box::new(report))
+        }));
+        Commit(receiver)
+    }
+}
+
+fn commit_group(connection: &Connection, changes: impl Iterator<Item = Change>) {
+    let run = |sql| connection.prepare_cached(sql)?.execute([]).map(drop);
+    // After a full disk SQLite may have rolled back by itself. A savepoint is then missing, and
+    // the whole group fails.
+    let mut open = run("BEGIN IMMEDIATE");
+    let mut reports = Vec::new();
+    for change in changes {
+        open = open.and_then(|()| run("SAVEPOINT change"));
+        let (succeeded, report) = change(open.is_ok().then_some(connection));
+        if !succeeded {
+            open = open.and_then(|()| run("ROLLBACK TO change"));
+        }
+        open = open.and_then(|()| run("RELEASE change"));
+        reports.push(report);
+    }
+    let failure = open.and_then(|()| run("COMMIT")).err().map(|error| error.to_string());
+    if !connection.is_autocommit() {
+        let _ = run("ROLLBACK");
+    }
+    for report in reports {
+        report(failure.as_deref());
+    }
+}

@@ -1,0 +1,87 @@
+//! One file for each command.
+
+mod artifacts;
+mod cancel;
+mod daemon;
+mod events;
+mod image;
+mod logs;
+mod run;
+mod runs;
+mod status;
+mod validate;
+mod wait;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::context::Context;
+
+/// CI on your own machine: jobs start in milliseconds, and see only what you give them
+#[derive(clap::Parser)]
+#[command(name = "contd", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the pipeline, or the named jobs and stages with their dependencies
+    Run(run::Args),
+    /// Check the pipeline and show its jobs in order
+    Validate(validate::Args),
+    /// Show one run
+    Status(status::Args),
+    /// List this workspace's runs
+    Runs(runs::Args),
+    /// Wait for a run to end, and exit as `run` would
+    Wait(wait::Args),
+    /// Print a job's log: its stdout on stdout, its stderr on stderr
+    Logs(logs::Args),
+    /// Print a run's events, one JSON object a line
+    Events(events::Args),
+    /// List a job's artifacts, or write them out
+    Artifacts(artifacts::Args),
+    /// Cancel a run
+    Cancel(cancel::Args),
+    /// Pull, load, list and remove images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Run, ask or stop the daemon; other commands start it when they need it
+    #[command(subcommand)]
+    Daemon(daemon::Command),
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let context = &self.context;
+        context.enter()?;
+        match self.command {
+            Command::Run(args) => block_on(run::run(context, args)),
+            Command::Validate(args) => validate::run(context, &args),
+            Command::Status(args) => block_on(status::run(context, args)),
+            Command::Runs(args) => block_on(runs::run(context, args)),
+            Command::Wait(args) => block_on(wait::run(context, args)),
+            Command::Logs(args) => block_on(logs::run(context, args)),
+            Command::Events(args) => block_on(events::run(context, args)),
+            Command::Artifacts(args) => block_on(artifacts::run(context, args)),
+            Command::Cancel(args) => block_on(cancel::run(context, args)),
+            Command::Image(command) => block_on(image::run(context, command)),
+            Command::Daemon(command) => daemon::run(context, command),
+        }
+    }
+}
+
+/// The command prints on this thread. Sockets and Ctrl-C are served by another, so they go on
+/// while a slow reader blocks it.
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}

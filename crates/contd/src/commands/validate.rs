@@ -1,0 +1,42 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use console::style;
+use serde_json::json;
+
+use crate::context::{Context, Loaded};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Print the jobs as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(context: &Context, args: &Args) -> Result<ExitCode> {
+    let Loaded { file, pipeline, .. } = context.load_pipeline()?;
+    let jobs = pipeline
+        .graph
+        .order()
+        .into_iter()
+        .map(|job| (&pipeline.jobs[job], pipeline.graph.waits_for_stages(job)));
+    if args.json {
+        let jobs = jobs.map(|(job, _)| json!({"name": job.name, "stage": job.stage, "image": job.image, "needs": job.needs}));
+        terminal::print_json(
+            &json!({"valid": true, "config_digest": pipeline.digest, "jobs": jobs.collect::<Vec<_>>()}),
+        )?;
+    } else {
+        let rows = jobs.map(|(job, follows_stages)| {
+            let after = match &job.needs {
+                Some(needs) if !needs.is_empty() => needs.join(", "),
+                _ if follows_stages => "earlier stages".to_owned(),
+                _ => "-".to_owned(),
+            };
+            [job.name.clone(), job.stage.clone(), job.image.to_string(), after]
+        });
+        let table = terminal::table(Some(["JOB", "STAGE", "IMAGE", "AFTER"]), rows);
+        terminal::print(&format!("{table}\n{} {file} is valid.\n", style("✓").green()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
