@@ -27,7 +27,7 @@ pub enum Error {
     Api(#[from] ApiError),
     #[error("cannot start the daemon: {0}")]
     Start(String),
-    #[error("lost the connection to the daemon: {0}")]
+    #[error("lost the connection to the daemon")]
     Connection(#[from] io::Error),
     #[error("cannot talk to the daemon: {0}")]
     Protocol(String),

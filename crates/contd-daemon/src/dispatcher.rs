@@ -53,7 +53,11 @@ pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceive
     // Until this is stored the run reads as running, so a full disk is waited out. If the daemon
     // leaves first, the next one closes the run.
     while let Err(error) = daemon.store.finish_run(run.key, state).await {
-        tracing::error!("cannot record the end of run {}: {error}", run.key.number);
+        tracing::error!(
+            "cannot record the end of run {}: {:#}",
+            run.key.number,
+            anyhow::Error::new(error)
+        );
         if daemon
             .leaving
             .run_until_cancelled(tokio::time::sleep(Duration::from_secs(1)))

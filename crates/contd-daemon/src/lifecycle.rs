@@ -86,12 +86,16 @@ fn take_lock(home: &Home) -> Result<File> {
 }
 
 async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -> Result<()> {
-    let store = Store::open(&home.state.join("store"))?;
+    let dir = home.state.join("store");
+    let store = Store::open(&dir).with_context(|| {
+        format!("cannot open the records in {}; move them away to start afresh", dir.display())
+    })?;
     match store.recover().await {
         Ok(0) => {}
         Ok(runs) => tracing::info!("closed {runs} runs that the last daemon left unfinished"),
         Err(error) => {
-            return Err(error).context("cannot close the runs that the last daemon left unfinished");
+            return Err(error)
+                .context("cannot close the runs that the last daemon left unfinished");
         }
     }
     let daemon = Arc::new(Daemon {

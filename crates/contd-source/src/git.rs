@@ -91,9 +91,19 @@ impl<'a> Repository<'a> {
     }
 
     fn start(&self, args: &[&str], env: &BTreeMap<String, String>) -> Result<Child, Error> {
+        // Given a bare name, `Command` would fork the whole daemon to search the caller's PATH.
+        let dirs =
+            env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str).split(':');
+        let is_program = |path: &PathBuf| {
+            path.is_absolute()
+                && path.is_file()
+                && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+        };
+        let git = dirs.map(|dir| Path::new(dir).join("git")).find(is_program);
+        let git = git.ok_or_else(|| Error::Git("it is not on PATH; install it".to_owned()))?;
         // Inside the daemon's user namespace files seem to have another owner than the index
         // recorded, and a full stat check would hash them all again.
-        Command::new("git")
+        Command::new(git)
             .args([
                 "--no-optional-locks",
                 "-c",
@@ -109,7 +119,7 @@ impl<'a> Repository<'a> {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .map_err(|error| Error::Git(format!("cannot run `git` ({error}); install it")))
+            .map_err(|error| Error::Git(format!("cannot run `git` : {error}")))
     }
 }
 

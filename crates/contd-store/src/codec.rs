@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 
 use crate::Result;
 
-/// zstd's fastest level that still codes entropy.
-const LEVEL: i32 = 1;
+/// Compressing is the largest cost of a busy log, so speed counts for more than size.
+const LEVEL: i32 = -1;
 
 pub(crate) fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(record)?)

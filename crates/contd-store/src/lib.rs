@@ -32,11 +32,11 @@ pub use writer::Commit;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the store failed: {0}")]
+    #[error("the database failed")]
     Database(#[from] rusqlite::Error),
-    #[error("the store failed: {0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("a stored record is damaged: {0}")]
+    #[error("a stored record is damaged")]
     Damaged(#[from] serde_json::Error),
     #[error("the store could not commit: {0}")]
     NotCommitted(String),

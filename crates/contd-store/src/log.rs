@@ -6,9 +6,10 @@ use bytesize::ByteSize;
 use contd_core::record::Stream;
 use contd_core::redact::RedactedBytes;
 use rusqlite::params;
+use tokio::task::JoinHandle;
 
 use crate::journal::stream_code;
-use crate::{Commit, Result, RunKey, Store, codec};
+use crate::{Error, Result, RunKey, Store, codec};
 
 const MAX_FRAME: u64 = 1 << 20;
 
@@ -21,12 +22,15 @@ pub struct LogWriter {
     limit: u64,
     written: u64,
     /// The frames on their way to the disk, while the next are being prepared.
-    pending: Option<Commit<Vec<(i64, u64)>>>,
-    /// Ids and sizes of the frames past the first half.
-    tail: VecDeque<(i64, u64)>,
+    pending: Option<JoinHandle<Result<Vec<Stored>>>>,
+    /// The frames past the first half.
+    tail: VecDeque<Stored>,
     dropped: u64,
     notice: Option<i64>,
 }
+
+/// A frame's id and size.
+type Stored = (i64, u64);
 
 struct Frame {
     size: u32,
@@ -39,6 +43,22 @@ impl Frame {
         let lines = memchr::memchr_iter(b'\n', bytes).count() as u32;
         Ok(Self { size: bytes.len() as u32, lines, payload: codec::encode_frame(bytes)? })
     }
+}
+
+fn insert(
+    db: &rusqlite::Connection,
+    key: RunKey,
+    job: u32,
+    frames: Vec<(Stream, Frame)>,
+) -> Result<Vec<Stored>> {
+    let mut statement = db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
+    let insert = |(stream, Frame { size, lines, payload })| {
+        Ok((
+            statement.insert(params![key.id, job, stream_code(stream), size, lines, payload])?,
+            u64::from(size),
+        ))
+    };
+    frames.into_iter().map(insert).collect()
 }
 
 impl Store {
@@ -60,36 +80,21 @@ impl Store {
 
 impl LogWriter {
     /// Returns once all that was appended before is on disk.
-    pub async fn append(&mut self, pieces: &[(Stream, RedactedBytes)]) -> Result<()> {
-        let frame_size = (self.limit / 16).clamp(1024, MAX_FRAME) as usize;
-        let chunks = pieces
-            .iter()
-            .flat_map(|(stream, bytes)| bytes.chunks(frame_size).map(|chunk| (*stream, chunk)));
-        let frames = chunks
-            .map(|(stream, chunk)| Ok((stream, Frame::new(chunk)?)))
-            .collect::<Result<Vec<_>>>()?;
-        if frames.is_empty() {
+    pub async fn append(&mut self, pieces: Vec<(Stream, RedactedBytes)>) -> Result<()> {
+        if pieces.iter().all(|(_, bytes)| bytes.is_empty()) {
             return Ok(());
         }
         self.flush().await?;
-        let (run, job) = (self.key.id, self.job);
-        self.pending = Some(self.store.write_to(self.key, move |db| {
-            let mut statement =
-                db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
-            let insert = |(stream, Frame { size, lines, payload })| {
-                Ok((
-                    statement.insert(params![
-                        run,
-                        job,
-                        stream_code(stream),
-                        size,
-                        lines,
-                        payload
-                    ])?,
-                    u64::from(size),
-                ))
-            };
-            frames.into_iter().map(insert).collect()
+        let (store, key, job) = (self.store.clone(), self.key, self.job);
+        let frame_size = (self.limit / 16).clamp(1024, MAX_FRAME) as usize;
+        self.pending = Some(tokio::task::spawn_blocking(move || {
+            let chunks = pieces
+                .iter()
+                .flat_map(|(stream, bytes)| bytes.chunks(frame_size).map(|chunk| (*stream, chunk)));
+            let frames = chunks
+                .map(|(stream, chunk)| Ok((stream, Frame::new(chunk)?)))
+                .collect::<Result<_>>()?;
+            store.write_to(key, move |db| insert(db, key, job, frames)).wait()
         }));
         Ok(())
     }
@@ -97,7 +102,7 @@ impl LogWriter {
     /// Returns once everything is on disk.
     pub async fn flush(&mut self) -> Result<()> {
         let Some(commit) = self.pending.take() else { return Ok(()) };
-        for (id, size) in commit.await? {
+        for (id, size) in commit.await.map_err(|error| Error::NotCommitted(error.to_string()))?? {
             self.written += size;
             if self.written > self.limit / 2 {
                 self.tail.push_back((id, size));

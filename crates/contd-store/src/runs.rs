@@ -47,7 +47,8 @@ impl Store {
         })
     }
 
-    /// Records that a job has started or ended. Its artifacts' blobs must be stored already.
+    /// Saves a job's record, with an event if it has started or ended since the last. Its
+    /// artifacts' blobs must be stored already.
     pub fn update_job(
         &self,
         key: RunKey,
@@ -59,11 +60,6 @@ impl Store {
             artifacts::insert(db, key, job, &kept)?;
             advance_job(db, key, job, record)
         })
-    }
-
-    /// Records more about a running job, with no event.
-    pub fn describe_job(&self, key: RunKey, job: u32, record: JobRecord) -> Commit<()> {
-        self.write(move |db| save_job(db, key, job, &record))
     }
 
     pub fn add_warning(&self, key: RunKey, message: Redacted) -> Commit<()> {
@@ -171,12 +167,10 @@ impl Store {
 
 /// Jobs are still open here only after a crash, or after a write of theirs failed.
 fn finish(db: &Connection, key: RunKey, summary: RunSummary, state: RunState) -> Result<()> {
-    let (stop, state) = if summary.cancel_requested {
-        (Stop::Cancel, RunState::Cancelled)
-    } else {
-        (Stop::Interrupt, state)
-    };
-    for (job, record) in job_records(db, key, true)? {
+    let open = job_records(db, key, true)?;
+    let stop = if summary.cancel_requested { Stop::Cancel } else { Stop::Interrupt };
+    let state = if summary.cancel_requested || !open.is_empty() { stop.run_state() } else { state };
+    for (job, record) in open {
         let state = if record.state == JobState::Running {
             stop.run_state().into()
         } else {
@@ -189,14 +183,18 @@ fn finish(db: &Connection, key: RunKey, summary: RunSummary, state: RunState) ->
 }
 
 fn advance_job(db: &Connection, key: RunKey, job: u32, record: JobRecord) -> Result<()> {
+    let mut query = db.prepare_cached("SELECT record FROM jobs WHERE run = ? AND job = ?")?;
+    let before: JobRecord =
+        codec::decode(&query.query_row(params![key.id, job], |row| row.get::<_, Vec<u8>>(0))?)?;
     save_job(db, key, job, &record)?;
-    let JobRecord { name: job, state, duration_ms, failure, .. } = record;
-    let event = if state.has_ended() {
-        EventKind::JobFinished { job, state, duration_ms, failure }
-    } else {
-        EventKind::JobStarted { job }
-    };
-    journal::add_event(db, key, event)
+    let JobRecord { name: job, state, attempts, duration_ms, failure, .. } = record;
+    if attempts > before.attempts {
+        journal::add_event(db, key, EventKind::JobStarted { job: job.clone() })?;
+    }
+    if state.has_ended() {
+        journal::add_event(db, key, EventKind::JobFinished { job, state, duration_ms, failure })?;
+    }
+    Ok(())
 }
 
 fn save_job(db: &Connection, key: RunKey, job: u32, record: &JobRecord) -> Result<()> {

@@ -95,7 +95,7 @@ async fn a_log_over_the_limit_keeps_its_start_and_its_end() {
     let text: String = (0..100_000).map(|line| format!("{line}\n")).collect();
     Redactor::default().stream().finish(text.as_bytes(), &mut bytes);
     let mut writer = store.log_writer(key, 0, 64 << 10);
-    writer.append(&[(Stream::Stdout, bytes)]).await.unwrap();
+    writer.append(vec![(Stream::Stdout, bytes)]).await.unwrap();
     writer.flush().await.unwrap();
 
     let kept = log(&store, key, Position::default());

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::assignment;
 use super::findings::{Cursor, Findings, Mask, Open, is_base64};
@@ -37,14 +37,20 @@ const TOKENS: &[(&str, usize, &str)] = &[
     ("eyJhbGci", 20, "_-."),
 ];
 
-/// Two searchers, because each is then few enough literals for SIMD.
-static ANCHORS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    let prefixes: Vec<_> = TOKENS.iter().map(|(prefix, ..)| *prefix).collect();
-    [
-        format!("://|PRIVATE KEY|{}", prefixes.join("|")),
-        "(?i-u)pass|secr|toke|key|cred|auth".to_owned(),
-    ]
-    .map(|pattern| Regex::new(&pattern).expect("the anchors are plain literals"))
+/// One of them is in every sensitive name.
+const NAME_PARTS: [&str; 6] = ["pass", "secret", "token", "key", "credential", "authoriz"];
+
+/// For shapes, and for names in lower-cased text. SIMD searches a few literals many times faster
+/// than it does all of these in every letter case.
+static ANCHORS: LazyLock<[AhoCorasick; 2]> = LazyLock::new(|| {
+    let shapes: Vec<_> =
+        TOKENS.iter().map(|(prefix, ..)| *prefix).chain(["://", "PRIVATE KEY"]).collect();
+    [&shapes[..], &NAME_PARTS].map(|literals| {
+        AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostFirst)
+            .build(literals)
+            .expect("they are few and short")
+    })
 });
 
 pub(super) fn find(
@@ -54,14 +60,17 @@ pub(super) fn find(
     public: &HashSet<String>,
     findings: &mut Findings,
 ) {
-    for (anchors, is_name) in ANCHORS.iter().zip([false, true]) {
+    let [shapes, names] = &*ANCHORS;
+    for (anchors, searched, is_name) in
+        [(shapes, text, false), (names, &text.to_ascii_lowercase(), true)]
+    {
         let mut next = from;
-        while let Some(found) = anchors.find_at(text, next) {
+        while let Some(found) = anchors.find(aho_corasick::Input::new(searched).range(next..)) {
             let anchor = found.start();
             next = anchor + 1;
             let cursor = &mut Cursor { text, complete, hold: text.len() };
             let unquoted = |range: Option<_>| range.zip(Some(false));
-            let decision = match found.as_bytes() {
+            let decision = match &text[found.range()] {
                 _ if is_name => assignment::value(cursor, anchor, public),
                 b"://" => url_password(cursor, found.end()).map(unquoted),
                 b"PRIVATE KEY" => key_block(cursor, found.range()).map(unquoted),

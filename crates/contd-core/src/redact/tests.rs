@@ -24,9 +24,8 @@ fn in_chunks(redactor: &Redactor, text: &[u8], sizes: &[usize]) -> Vec<u8> {
 
 /// Each `«…»` in a case is what must be masked.
 fn check(secrets: &[&str], cases: &[&str]) {
-    let marked = regex::Regex::new("«[^»]*»").unwrap();
     for case in cases {
-        let expected = marked.replace_all(case, MASK);
+        let expected = case.split(['«', '»']).step_by(2).collect::<Vec<_>>().join(MASK);
         assert_eq!(mask(secrets, &case.replace(['«', '»'], "")), expected);
     }
 }

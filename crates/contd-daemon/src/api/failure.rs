@@ -34,7 +34,7 @@ impl Failure {
 
 impl From<contd_store::Error> for Failure {
     fn from(error: contd_store::Error) -> Self {
-        Self::unavailable(error)
+        Self::unavailable(anyhow::Error::new(error))
     }
 }
 

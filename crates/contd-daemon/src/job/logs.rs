@@ -16,7 +16,7 @@ use crate::dispatcher::RunContext;
 const READ_SIZE: usize = 128 << 10;
 /// Output is committed when there is this much, or it is this old. Committing each line would
 /// keep the disk syncing.
-const BATCH_SIZE: usize = 512 << 10;
+const BATCH_SIZE: usize = 1 << 20;
 const BATCH_TIME: Duration = Duration::from_millis(10);
 
 struct Pipe {
@@ -68,12 +68,12 @@ pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) ->
             batch_size += size;
         }
         if ready.is_none() || batch_size >= BATCH_SIZE {
-            writer.append(&std::mem::take(&mut batch)).await?;
+            writer.append(std::mem::take(&mut batch)).await?;
             batch_size = 0;
             // A job that never stops printing must not keep this thread from other tasks.
             tokio::task::yield_now().await;
         }
     }
-    writer.append(&batch).await?;
+    writer.append(batch).await?;
     Ok(writer.flush().await?)
 }

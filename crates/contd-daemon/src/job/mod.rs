@@ -15,6 +15,7 @@ use contd_core::record::{Artifact, JobRecord, JobState, Timestamp, millis};
 use contd_core::schedule::Stop;
 use contd_core::script;
 use contd_runtime::{Command, Exit, Runtime, Sandbox, Signal, Spec};
+use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use crate::blocking;
@@ -45,7 +46,7 @@ impl<E: Into<anyhow::Error>> From<E> for Setback {
     }
 }
 
-/// Returns once the job's end is on disk.
+/// Returns once the job's end is on its way to the disk, ahead of whatever follows from it.
 pub(crate) async fn execute(
     run: Arc<RunContext>,
     index: usize,
@@ -71,13 +72,10 @@ pub(crate) async fn execute(
     if !artifacts.is_empty() {
         run.kept[index].get_or_init(|| Kept::new(&artifacts));
     }
-    match run.daemon.store.update_job(run.key, index as u32, record, artifacts).await {
-        Ok(()) => state,
-        Err(error) => {
-            tracing::error!("cannot record the end of a job of run {}: {error}", run.key.number);
-            JobState::Interrupted
-        }
-    }
+    // Not waiting lets it share a sync with the next start. If it fails, the job is still open
+    // when the run ends, and both then read as interrupted.
+    drop(run.daemon.store.update_job(run.key, index as u32, record, artifacts));
+    state
 }
 
 impl Execution<'_> {
@@ -106,7 +104,9 @@ impl Execution<'_> {
     async fn prepare(&mut self) -> Result<(Box<dyn Sandbox>, Command)> {
         let (run, job, index) = (self.run, self.job, self.index);
         let (store, redactor) = (&run.daemon.store, &run.environment.redactor);
-        let started = store.update_job(run.key, index as u32, self.record.clone(), Vec::new());
+        let save = |record: &JobRecord| {
+            store.update_job(run.key, index as u32, record.clone(), Vec::new())
+        };
         let spec = Spec {
             workspace: &run.workspace,
             snapshot: &run.snapshot.tree,
@@ -117,7 +117,15 @@ impl Execution<'_> {
             caller: &run.caller,
             progress: run.daemon.progress_of(Some(&run.workspace), Some(&job.name)),
         };
-        let mut sandbox = run.daemon.runtime.create(spec).await?;
+        // A sandbox that is ready at once saves a commit. Through a pull, the job reads as running.
+        let mut creating = run.daemon.runtime.create(spec);
+        let mut sandbox = match (&mut creating).now_or_never() {
+            Some(created) => created,
+            None => {
+                drop(save(&self.record));
+                creating.await
+            }
+        }?;
 
         let facts = sandbox.facts();
         facts.notice.iter().for_each(|notice| run.warn(notice));
@@ -125,11 +133,11 @@ impl Execution<'_> {
         self.record.image.digest = facts.image_digest;
         self.record.policy.user = Some(redactor.text(&format!("{}:{}", facts.uid, facts.gid)));
         self.record.env = run.environment.for_record(job, &env);
-        let described = store.describe_job(run.key, index as u32, self.record.clone());
+        let started = save(&self.record);
 
         sandbox.put(inputs::files(run, index).await).await?;
         // Commit, then act: a job that has run is never recorded as queued.
-        started.await.and(described.await)?;
+        started.await?;
         Ok((
             sandbox,
             Command {

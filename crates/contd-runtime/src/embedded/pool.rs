@@ -2,11 +2,13 @@
 //!
 //! A container is never used twice. After a job, its directory is reset and a fresh container
 //! like the last is launched in the background, so that the next job has only to be given its
-//! files and its command.
+//! files and its command. Launching is most of a short job's cost, so it is put off while enough
+//! containers are ready and the cores may have better things to do.
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use contd_core::tree::Tree;
@@ -18,11 +20,16 @@ use super::protocol::Identity;
 use crate::{blocking, lock};
 
 /// The most idle directories of one group, and of all groups.
-const GROUP_SIZE: usize = 8;
+const GROUP_SIZE: usize = 12;
 const POOL_SIZE: usize = 32;
 /// A larger tree is copied only as often as jobs really run side by side.
 const SMALL_TREE_ENTRIES: usize = 1000;
 const SMALL_TREE_BYTES: u64 = 16 << 20;
+
+/// How many containers are kept ready or on their way while jobs are asking for them.
+const LEAD: usize = 2;
+/// How long any other launch is put off.
+const LULL: Duration = Duration::from_millis(100);
 
 /// A workspace and a user: the jobs whose directories are nearly the same.
 type Key = (PathBuf, String);
@@ -44,6 +51,8 @@ struct State {
 struct Busy {
     leased: usize,
     recycling: usize,
+    /// Of those, the ones whose launch is put off. Dropping the sender starts it.
+    put_off: VecDeque<oneshot::Sender<()>>,
     waiters: VecDeque<oneshot::Sender<Slot>>,
 }
 
@@ -74,7 +83,16 @@ impl Pool {
         let is_small =
             tree.entries().len() <= SMALL_TREE_ENTRIES && tree.size() <= SMALL_TREE_BYTES;
         let (dir, spare) = loop {
-            let claim = lock(&self.state).claim(&key, blueprint, is_small);
+            let claim = {
+                let mut state = lock(&self.state);
+                let may_grow = state.may_grow(&key, is_small);
+                let claim = state.claim(&key, blueprint, may_grow);
+                // Until the group is full it grows instead, so that the next run finds more ready.
+                if !may_grow {
+                    state.keep_lead(&key);
+                }
+                claim
+            };
             let slot = match claim {
                 Claim::Idle(slot) => Some(slot),
                 Claim::Soon(slot) => slot.await.ok(),
@@ -110,6 +128,7 @@ impl Pool {
         let mut state = lock(&self.state);
         state.is_closed = true;
         state.idle.clear();
+        state.busy.values_mut().for_each(|busy| busy.put_off.clear());
     }
 
     async fn recycle(
@@ -117,9 +136,11 @@ impl Pool {
         key: Key,
         dir: Arc<JobDir>,
         blueprint: Option<Arc<Blueprint>>,
+        needed: oneshot::Receiver<()>,
     ) {
         let resetting = dir.clone();
         let launch = async {
+            let _ = tokio::time::timeout(LULL, needed).await;
             let blueprint = blueprint.filter(|_| !lock(&self.state).is_closed)?;
             Container::launch(blueprint, &self.scratch, &dir.path).await.ok().map(Box::new)
         };
@@ -131,12 +152,12 @@ impl Pool {
 }
 
 impl State {
-    fn claim(&mut self, key: &Key, blueprint: &Arc<Blueprint>, is_small: bool) -> Claim {
+    fn claim(&mut self, key: &Key, blueprint: &Arc<Blueprint>, may_grow: bool) -> Claim {
         let busy = self.busy.entry(key.clone()).or_default();
         busy.waiters.retain(|waiter| !waiter.is_closed());
         let group: Vec<_> =
             (0..self.idle.len()).filter(|&index| self.idle[index].key == *key).collect();
-        let may_grow = is_small && group.len() + busy.leased + busy.recycling < GROUP_SIZE;
+
         let spare = |index: usize| self.idle[index].spare.as_ref();
         // Another image's spare is given up last.
         let chosen = group
@@ -152,6 +173,24 @@ impl State {
                 Claim::Soon(receiver)
             }
         }
+    }
+
+    fn ready(&self, key: &Key) -> usize {
+        self.idle.iter().filter(|slot| slot.key == *key).count()
+    }
+
+    fn may_grow(&self, key: &Key, is_small: bool) -> bool {
+        let busy = self.busy.get(key).map_or(0, |busy| busy.leased + busy.recycling);
+        is_small && self.ready(key) + busy < GROUP_SIZE
+    }
+
+    fn keep_lead(&mut self, key: &Key) {
+        let ready = self.ready(key);
+        let busy = self.busy.entry(key.clone()).or_default();
+        busy.put_off.retain(|launch| !launch.is_closed());
+        let coming = busy.recycling - busy.put_off.len();
+        let lacking = (LEAD + busy.waiters.len()).saturating_sub(ready + coming);
+        busy.put_off.drain(..lacking.min(busy.put_off.len()));
     }
 
     /// Without a slot, one waiter is woken to claim again.
@@ -206,11 +245,14 @@ impl Drop for Lease {
         busy.leased -= 1;
         if is_quiet {
             busy.recycling += 1;
+            let (put_off, needed) = oneshot::channel();
+            busy.put_off.push_back(put_off);
             let blueprint = container.map(|container| container.blueprint);
             self.pool.scratch.in_background(self.pool.clone().recycle(
                 self.key.clone(),
                 self.dir.clone(),
                 blueprint,
+                needed,
             ));
         }
     }

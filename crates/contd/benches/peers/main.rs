@@ -1,0 +1,117 @@
+//! Times contd beside its peers; `scripts/benchmark.sh` sets them up and runs this.
+//! `docs/performance.md` has the method and the figures.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+mod tool;
+mod workload;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tool::{Bench, Tool};
+use workload::{IMAGE, WORKLOADS, Workload};
+
+const ROUNDS: usize = 5;
+/// Stands for the user's edit. Every tool cleans up in the background, and gets this long to.
+const PAUSE: Duration = Duration::from_secs(1);
+
+fn main() -> Result<ExitCode> {
+    let root =
+        PathBuf::from(std::env::var_os("CONTD_BENCH_DIR").context("run scripts/benchmark.sh")?);
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let scratch = tempfile::tempdir_in(&root)?;
+    let mut bench = Bench::new(&root, scratch.path());
+    load_image(&bench, &root.join("images/debian.tar"), scratch.path())?;
+
+    println!(
+        "| Workload | wrkflw | act | gitlab-ci-local | contd | Ratio | Target | contd, no pause | First run: best peer, contd |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
+    let mut all_met = true;
+    for workload in WORKLOADS
+        .iter()
+        .filter(|workload| wanted.is_empty() || wanted.iter().any(|name| name == workload.name))
+    {
+        let dir = scratch.path().join(workload.name);
+        workload.create(&dir)?;
+        all_met &= measure(&mut bench, workload, &dir).with_context(|| workload.title)?;
+    }
+    Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints the workload's row, and returns whether contd met its target.
+fn measure(bench: &mut Bench, workload: &Workload, dir: &Path) -> Result<bool> {
+    let mut times = [const { Vec::new() }; Tool::ALL.len()];
+    // The tools take turns, so that the machine's drift falls on all alike.
+    for _ in 0..=ROUNDS {
+        for (tool, times) in Tool::ALL.into_iter().zip(&mut times) {
+            run(&mut Command::new("sync"))?;
+            std::thread::sleep(PAUSE);
+            times.push(bench.time(tool, workload, dir)?);
+        }
+    }
+    let [first_peers @ .., first] = times.each_mut().map(|times| times.remove(0));
+    let [peers @ .., contd] = times.map(median);
+    let unpaused = median(
+        (0..4 * ROUNDS).map(|_| bench.time(Tool::Contd, workload, dir)).collect::<Result<_>>()?,
+    );
+
+    let best = |times: [Duration; 3]| times.into_iter().min().unwrap_or_default();
+    let ratio = |time: Duration| best(peers).div_duration_f64(time);
+    println!(
+        "| {} | {} | {} | **{:.0}×** | {}× | {} ({:.0}×) | {}, {} |",
+        workload.title,
+        peers.map(show).join(" | "),
+        show(contd),
+        ratio(contd).floor(),
+        workload.target,
+        show(unpaused),
+        ratio(unpaused).floor(),
+        show(best(first_peers)),
+        show(first),
+    );
+    Ok(ratio(contd) >= workload.target && first <= best(first_peers))
+}
+
+/// Gives every tool the same Debian image, with the log that one workload prints.
+fn load_image(bench: &Bench, debian: &Path, scratch: &Path) -> Result<()> {
+    let archive = scratch.join("image.tar");
+    fs::copy(debian, &archive)?;
+    fs::write(scratch.join(workload::LOG_FILE), workload::log())?;
+    run(Command::new("tar")
+        .arg("-rf")
+        .arg(&archive)
+        .arg("-C")
+        .arg(scratch)
+        .arg(workload::LOG_FILE))?;
+    let path = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    run(Command::new("docker")
+        .args(["import", "-c", path, "-c", r#"CMD ["sh"]"#])
+        .arg(&archive)
+        .arg(IMAGE))?;
+    run(Command::new("docker").args(["tag", IMAGE, "firecow/gitlab-ci-local-util"]))?;
+    run(bench.contd().args(["image", "load", "--tag", IMAGE]).arg(&archive))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("{command:?}"))?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn show(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.1 => format!("{:.1} ms", seconds * 1e3),
+        seconds @ ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        seconds => format!("{seconds:.2} s"),
+    }
+}

@@ -1,0 +1,146 @@
+//! Every way that a run is stopped.
+
+use rustix::process::Signal;
+
+use crate::harness::{Project, eventually, processes, read_until};
+
+const HANGS: &str = "job: {script: 'sleep 1000 & setsid sleep 1000 & echo ready; wait'}\nlater: {needs: job, script: 'true'}";
+const STUBBORN: &str = "trap 'echo asked' TERM; echo ready; while :; do sleep 1000 || true; done";
+
+#[test]
+fn cancel_is_idempotent_and_local_to_its_workspace() {
+    let project = Project::new(HANGS);
+    project.sh("mkdir ../other; cp contd.yml ../other; $CONTD -C ../other run -d");
+    project.start();
+    project.contd(&["cancel"]).exits(0);
+    project.contd(&["wait"]).exits(130);
+    let ended = (project.status(), project.contd(&["events"]).stdout);
+    project.contd(&["cancel"]).exits(0);
+    assert_eq!((project.status(), project.contd(&["events"]).stdout), ended);
+    assert_eq!(project.states(), ["cancelled"; 3]);
+    assert_eq!(project.contd(&["-C", "../other", "status", "--json"]).json()["state"], "running");
+}
+
+#[test]
+fn cancelling_an_ended_run_changes_nothing() {
+    let project = Project::job("true", "");
+    project.passes();
+    let before = project.status();
+    project.contd(&["cancel"]).exits(0).says("had already ended");
+    assert_eq!(project.status(), before);
+}
+
+#[test]
+fn every_process_gets_time_to_clean_up() {
+    let project = Project::job(
+        r#"sh -c 'trap "sleep 0.2; echo cleaned; exit" TERM; echo ready; sleep 1000 & wait'; true"#,
+        "",
+    );
+    project.start();
+    project.contd(&["cancel"]).exits(0);
+    project.contd(&["wait"]).exits(130);
+    assert_eq!(project.log("job"), "ready\ncleaned\n");
+}
+
+#[test]
+fn a_time_out_kills_even_a_stubborn_job_and_keeps_its_artifacts() {
+    let project =
+        Project::job(&format!("touch partial; {STUBBORN}"), "timeout: 2s, artifacts: partial");
+    assert!(project.fails().starts_with("timed out after 2s"));
+    assert_eq!(
+        (project.states(), project.log("job")),
+        (vec!["failed".to_owned(), "timed_out".to_owned()], "ready\nasked\n".to_owned())
+    );
+    assert_eq!(project.status()["jobs"][0]["artifacts"][0]["path"], "partial");
+}
+
+#[test]
+fn ctrl_c_cancels_and_a_second_kills() {
+    let project = Project::job(STUBBORN, "");
+    let mut run = project.spawn(&["run"]);
+    read_until(&mut run, "ready");
+    processes::signal(run.id(), Signal::INT);
+    read_until(&mut run, "asked");
+    processes::signal(run.id(), Signal::INT);
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert!(
+        project.status()["jobs"][0]["duration_ms"].as_u64().unwrap() < 5000,
+        "it waited out the grace period"
+    );
+    assert_eq!(processes::of_jobs(project.daemon_pid()), [0; 0]);
+}
+
+#[test]
+fn a_killed_client_leaves_the_run_going_and_nothing_behind() {
+    let project = Project::job("sleep 1000 & echo ready; sleep 0.5; echo done", "");
+    let mut run = project.spawn(&["run"]);
+    read_until(&mut run, "ready");
+    run.kill().and_then(|()| run.wait()).unwrap();
+    project.contd(&["wait"]).exits(0);
+    assert_eq!(
+        (project.log("job").as_str(), processes::of_jobs(project.daemon_pid())),
+        ("ready\ndone\n", vec![])
+    );
+}
+
+#[test]
+fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted() {
+    let project = Project::new(HANGS);
+    project.start();
+    let daemon = project.daemon_pid();
+    let mounted = |(_, mounts): &(i32, String)| {
+        mounts.contains(project.temp.path().file_name().unwrap().to_str().unwrap())
+    };
+    let before = processes::below(daemon);
+    assert!(
+        processes::of_jobs(daemon).len() == 3
+            && processes::read_all("mountinfo").iter().any(mounted)
+    );
+
+    processes::signal(daemon, Signal::KILL);
+    eventually("its processes are gone", || {
+        before.iter().all(|&(pid, _)| !processes::is_alive(pid))
+    });
+    assert!(!processes::read_all("mountinfo").iter().any(mounted));
+    assert_eq!(project.states(), ["interrupted", "interrupted", "skipped"]);
+    assert_eq!(project.log("job"), "ready\n");
+    project.contd(&["wait"]).exits(1);
+    eventually("its job directories are gone", || {
+        project.home.join("cache/jobs").read_dir().unwrap().count() == 0
+    });
+    assert_eq!(processes::of_jobs(project.daemon_pid()), [0; 0], "nothing runs again by itself");
+}
+
+#[test]
+fn an_acknowledged_cancel_outlives_the_daemon() {
+    let project = Project::job(STUBBORN, "");
+    let mut run = project.spawn(&["run"]);
+    read_until(&mut run, "ready");
+    let daemon = project.daemon_pid();
+    project.contd(&["cancel"]).exits(0);
+    processes::signal(daemon, Signal::KILL);
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert_eq!(project.states(), ["cancelled"; 2]);
+}
+
+#[test]
+fn stopping_the_daemon_interrupts_its_runs() {
+    let project = Project::new(HANGS);
+    let mut run = project.spawn(&["run"]);
+    read_until(&mut run, "ready");
+    project.contd(&["daemon", "stop"]).exits(0);
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+    project.contd(&["daemon", "status"]).exits(3);
+    assert_eq!(project.states(), ["interrupted", "interrupted", "skipped"]);
+}
+
+#[test]
+#[ignore = "needs a small disk"]
+fn a_job_is_stopped_before_the_disk_is_full() {
+    let disk = tempfile::tempdir_in(crate::harness::real_part("CONTD_TEST_SMALL_DISK")).unwrap();
+    let mut project = Project::job("while :; do head -c 1M /dev/zero >>big; sleep 0.01; done", "");
+    project.home = disk.path().to_owned();
+    assert!(project.fails().contains("disk has less than"));
+    project.set_job("echo again", "");
+    eventually("there is room again", || project.contd(&["run"]).code == Some(0));
+}

@@ -1,0 +1,73 @@
+//! `contd run` on a real terminal.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Child;
+
+use rustix::pty::{self, OpenptFlags};
+
+use crate::harness::Project;
+
+struct Terminal {
+    run: Child,
+    screen: File,
+    shown: Vec<u8>,
+}
+
+impl Terminal {
+    fn run(project: &Project, env: &[(&str, &str)]) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let screen = pty::openpt(flags).unwrap();
+        pty::unlockpt(&screen).unwrap();
+        let device = pty::ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let mut command = project.command(&["run"]);
+        command
+            .env("TERM", "xterm")
+            .envs(env.iter().copied())
+            .stdout(device.try_clone().unwrap())
+            .stderr(device);
+        Self { run: command.spawn().unwrap(), screen: screen.into(), shown: Vec::new() }
+    }
+
+    fn until(&mut self, text: &str) -> String {
+        let mut buffer = [0; 4096];
+        loop {
+            let shown = String::from_utf8_lossy(&self.shown).into_owned();
+            if shown.contains(text) {
+                return shown;
+            }
+            let length = self
+                .screen
+                .read(&mut buffer)
+                .unwrap_or_else(|_| panic!("no {text:?} in {shown:?}"));
+            self.shown.extend(&buffer[..length]);
+        }
+    }
+}
+
+#[test]
+fn the_board_shows_latest_lines_as_text_and_the_summary_shows_failed_logs() {
+    let project = Project::new(
+        r#"slow: {script: 'printf "old\n\033]0;title\007\033[2Jlatest"; sleep 1000'}
+broken: {script: 'echo the-$((1+1))-reason; false'}"#,
+    );
+    let mut terminal = Terminal::run(&project, &[]);
+    terminal.until("latest");
+    terminal.until("1/2 done");
+    project.contd(&["cancel"]).exits(0);
+    let shown = terminal.until("contd logs --run 1 broken");
+    assert!(shown.contains("the-2-reason") && shown.contains("\x1b[31m"), "{shown:?}");
+    assert!(
+        !shown.contains("\x1b[2J") && !shown.contains('\x07') && !shown.contains("old"),
+        "{shown:?}"
+    );
+    assert_eq!(terminal.run.wait().unwrap().code(), Some(130));
+}
+
+#[test]
+fn no_color_is_honoured() {
+    let project = Project::job("false", "");
+    let mut terminal = Terminal::run(&project, &[("NO_COLOR", "1")]);
+    assert!(!terminal.until("contd logs").contains("\x1b[0m"));
+    assert_eq!(terminal.run.wait().unwrap().code(), Some(1));
+}

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Times contd beside act, gitlab-ci-local and wrkflw, and fails if it misses a target.
+# Needs root on Debian, and micromamba to install act and Node.
+#   benchmark.sh [WORKLOAD...]   one, chain, wide, tree, logs; all by default
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work=${CONTD_BENCH_DIR:-/var/tmp/contd-bench}
+peers=$work/peers
+export PATH=$PATH:$peers/bin
+
+[[ -x $peers/bin/act ]] || micromamba create -qy -p "$peers" -c conda-forge act=0.2.87 'nodejs>=22'
+[[ -x $peers/bin/gitlab-ci-local ]] ||
+  PATH=$peers/bin:$PATH npm install --global --prefix "$peers" gitlab-ci-local@4.75.1
+[[ -x $peers/bin/wrkflw ]] || cargo install --locked --root "$peers" wrkflw@0.8.0
+scripts/install-packages.sh rsync
+scripts/test-images.sh "$work/images"
+cargo bench --locked --bench peers --no-run
+
+scripts/test-docker.sh up "$work/docker"
+trap 'scripts/test-docker.sh down "$work/docker"' EXIT
+# With no route out, the peers' attempts to pull fail at once.
+CONTD_BENCH_DIR=$work "$work/docker/enter" cargo bench --offline --quiet --bench peers -- "$@"
