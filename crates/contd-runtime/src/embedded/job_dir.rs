@@ -71,11 +71,15 @@ impl Scratch {
         });
     }
 
-    pub(super) async fn clear(&self) {
+    /// Waits for the chores under way.
+    pub(super) async fn settle(&self) {
         self.chores.close();
         self.chores.wait().await;
+    }
+
+    pub(super) async fn clear(&self) {
         self.discard(self.root.clone());
-        self.chores.wait().await;
+        self.settle().await;
     }
 }
 

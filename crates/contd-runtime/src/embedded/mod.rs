@@ -77,9 +77,13 @@ impl Embedded {
         self.pool.drop_spares();
     }
 
-    /// Removes every job directory, and returns when they are gone.
+    /// Removes every job directory and unused layer, and returns when they are gone.
     pub async fn shut_down(&self) {
         self.pool.close();
+        self.scratch.settle().await;
+        if let Err(error) = self.images.sweep().await {
+            tracing::warn!("cannot remove unused layers: {error}");
+        }
         self.scratch.clear().await;
     }
 

@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -51,9 +51,15 @@ struct State {
 struct Busy {
     leased: usize,
     recycling: usize,
-    /// Of those, the ones whose launch is put off. Dropping the sender starts it.
-    put_off: VecDeque<oneshot::Sender<()>>,
+    /// Of those, the ones whose launch is put off.
+    put_off: VecDeque<PutOff>,
     waiters: VecDeque<oneshot::Sender<Slot>>,
+}
+
+/// Sending the blueprint starts the launch. Dropping it calls the launch off, and frees the image.
+struct PutOff {
+    blueprint: Arc<Blueprint>,
+    start: oneshot::Sender<Arc<Blueprint>>,
 }
 
 struct Slot {
@@ -121,27 +127,30 @@ impl Pool {
     }
 
     pub(super) fn drop_spares(&self) {
-        lock(&self.state).idle.iter_mut().for_each(|slot| slot.spare = None);
+        let mut state = lock(&self.state);
+        state.idle.iter_mut().for_each(|slot| slot.spare = None);
+        state.busy.values_mut().for_each(|busy| busy.put_off.clear());
     }
 
     pub(super) fn close(&self) {
+        self.drop_spares();
         let mut state = lock(&self.state);
         state.is_closed = true;
         state.idle.clear();
-        state.busy.values_mut().for_each(|busy| busy.put_off.clear());
     }
 
     async fn recycle(
         self: Arc<Self>,
         key: Key,
         dir: Arc<JobDir>,
-        blueprint: Option<Arc<Blueprint>>,
-        needed: oneshot::Receiver<()>,
+        planned: Weak<Blueprint>,
+        needed: oneshot::Receiver<Arc<Blueprint>>,
     ) {
         let resetting = dir.clone();
         let launch = async {
-            let _ = tokio::time::timeout(LULL, needed).await;
-            let blueprint = blueprint.filter(|_| !lock(&self.state).is_closed)?;
+            let blueprint = tokio::time::timeout(LULL, needed)
+                .await
+                .map_or_else(|_| planned.upgrade(), Result::ok)?;
             Container::launch(blueprint, &self.scratch, &dir.path).await.ok().map(Box::new)
         };
         let (reset, spare) =
@@ -187,10 +196,12 @@ impl State {
     fn keep_lead(&mut self, key: &Key) {
         let ready = self.ready(key);
         let busy = self.busy.entry(key.clone()).or_default();
-        busy.put_off.retain(|launch| !launch.is_closed());
+        busy.put_off.retain(|launch| !launch.start.is_closed());
         let coming = busy.recycling - busy.put_off.len();
         let lacking = (LEAD + busy.waiters.len()).saturating_sub(ready + coming);
-        busy.put_off.drain(..lacking.min(busy.put_off.len()));
+        for PutOff { blueprint, start } in busy.put_off.drain(..lacking.min(busy.put_off.len())) {
+            let _ = start.send(blueprint);
+        }
     }
 
     /// Without a slot, one waiter is woken to claim again.
@@ -245,13 +256,14 @@ impl Drop for Lease {
         busy.leased -= 1;
         if is_quiet {
             busy.recycling += 1;
-            let (put_off, needed) = oneshot::channel();
-            busy.put_off.push_back(put_off);
+            let (start, needed) = oneshot::channel();
             let blueprint = container.map(|container| container.blueprint);
+            let planned = blueprint.as_ref().map_or_else(Weak::new, Arc::downgrade);
+            busy.put_off.extend(blueprint.map(|blueprint| PutOff { blueprint, start }));
             self.pool.scratch.in_background(self.pool.clone().recycle(
                 self.key.clone(),
                 self.dir.clone(),
-                blueprint,
+                planned,
                 needed,
             ));
         }

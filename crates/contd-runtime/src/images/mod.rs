@@ -151,7 +151,7 @@ impl Images {
         Ok(images)
     }
 
-    /// Layers that a job still uses go with a later removal or pull.
+    /// Layers that a job still uses go later.
     pub async fn remove(self: &Arc<Self>, reference: &str) -> Result<()> {
         match fs::remove_file(self.tag_file(&short_name(&parse(reference)?))) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(BadInput(format!(
@@ -274,10 +274,10 @@ impl Images {
     }
 
     fn all_tagged(&self) -> io::Result<Vec<Image>> {
-        contd_fs::create_private(&self.tags)?;
-        let files = fs::read_dir(&self.tags)?
-            .map(|file| Ok(file?.path()))
-            .collect::<io::Result<Vec<_>>>()?;
+        let files = match fs::read_dir(&self.tags) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            listing => listing?.map(|file| Ok(file?.path())).collect::<io::Result<_>>()?,
+        };
         let tag = |file: &PathBuf| {
             read_tag(file).filter(|image| *file == self.tag_file(&image.info.reference))
         };
@@ -285,7 +285,7 @@ impl Images {
     }
 
     /// Removes the layers that no tag names and no job uses, unless an image is being added.
-    async fn sweep(self: &Arc<Self>) -> io::Result<()> {
+    pub(crate) async fn sweep(self: &Arc<Self>) -> io::Result<()> {
         let images = self.clone();
         blocking(move || {
             let trash = images.scratch.reserve();

@@ -40,7 +40,11 @@ pub(super) async fn pull(
     let mut fetched = client.pull_manifest_and_config(reference, &auth).await;
     if is_loopback(registry) && matches!(fetched, Err(OciDistributionError::RequestError(_))) {
         client = self::client(ClientProtocol::Http, registry, caller)?;
-        fetched = client.pull_manifest_and_config(reference, &auth).await;
+        match client.pull_manifest_and_config(reference, &auth).await {
+            // It does speak TLS, so the first error is the one that tells what is wrong.
+            Err(OciDistributionError::ServerError { code: 400, .. }) => {}
+            plain => fetched = plain,
+        }
     }
     let (manifest, digest, config) =
         fetched.map_err(|error| explain(&error, registry, login.is_some()))?;
@@ -141,9 +145,12 @@ fn explain(error: &OciDistributionError, registry: &str, has_login: bool) -> any
             let cause =
                 std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
             let cause = cause.map(ToString::to_string).unwrap_or_default();
-            anyhow!(
-                "cannot reach {registry}: {cause}. With no network, use `image: host` or `contd image load`"
-            )
+            let remedy = if cause.contains("certificate") {
+                "add its authority to the system's certificates, or name it in SSL_CERT_FILE"
+            } else {
+                "with no network, use `image: host` or `contd image load`"
+            };
+            anyhow!("cannot reach {registry}: {cause}; {remedy}")
         }
         OciDistributionError::RegistryError { envelope, .. } => {
             let messages: Vec<_> =

@@ -1,4 +1,7 @@
 //! Every log line behind its job's name, for a pipe or a file.
+//!
+//! A line with no end yet, such as a prompt, is printed after a moment. If another line then cuts
+//! in, it is printed again from its start, so that each line stands whole somewhere.
 
 use std::collections::HashMap;
 
@@ -10,36 +13,34 @@ use contd_core::record::{Event, EventKind, Run, Stream};
 use super::follow::View;
 
 const MAX_NAME_WIDTH: usize = 24;
-/// A longer line is printed before it ends, and another job's line may then cut it.
+/// The start of a longer line is not printed again.
+const MAX_REPEATED: usize = 4 << 10;
+/// A longer line is printed without waiting for its end.
 const MAX_HELD: usize = 1 << 20;
 
 type Source = (String, Stream);
 
 pub(super) struct Lines {
+    printer: Printer,
+    unfinished: HashMap<Source, Unfinished>,
+}
+
+#[derive(Default)]
+struct Unfinished {
+    bytes: Vec<u8>,
+    printed: usize,
+    has_waited: bool,
+}
+
+struct Printer {
     name_width: usize,
-    /// The start of each source's next line, and whether a frame has passed since it came.
-    held: HashMap<Source, (Vec<u8>, bool)>,
     /// Whose line was printed without its end.
     open: Option<Source>,
     out: Vec<u8>,
 }
 
-impl Lines {
-    pub(super) fn new(run: &Run) -> Self {
-        let name_width = run
-            .jobs
-            .iter()
-            .map(|job| measure_text_width(&job.name))
-            .max()
-            .unwrap_or(0)
-            .min(MAX_NAME_WIDTH);
-        Self { name_width, held: HashMap::new(), open: None, out: Vec::new() }
-    }
-
+impl Printer {
     fn write(&mut self, source: &Source, mut bytes: &[u8]) {
-        if bytes.is_empty() {
-            return;
-        }
         let prefix = format!("{} | ", super::pad(&source.0, self.name_width));
         let mut is_open = self.open.as_ref() == Some(source);
         if !is_open {
@@ -57,14 +58,20 @@ impl Lines {
         self.open = is_open.then(|| source.clone());
     }
 
-    fn close_line(&mut self) {
-        self.out.extend(self.open.take().map(|_| b'\n'));
+    /// Brings `line` up to date, if it has news or more is about to follow.
+    fn catch_up(&mut self, source: &Source, line: &mut Unfinished, goes_on: bool) {
+        let start = if self.open.as_ref() == Some(source) { line.printed } else { 0 };
+        if goes_on || line.printed < line.bytes.len() {
+            self.write(source, &line.bytes[start..]);
+        }
+        if line.bytes.len() > MAX_REPEATED {
+            line.bytes.clear();
+        }
+        line.printed = line.bytes.len();
     }
 
-    fn release(&mut self, mut is_due: impl FnMut(&Source, &mut bool) -> bool) {
-        let due: Vec<_> =
-            self.held.extract_if(|source, (_, has_waited)| is_due(source, has_waited)).collect();
-        due.iter().for_each(|(source, (bytes, _))| self.write(source, bytes));
+    fn close_line(&mut self) {
+        self.out.extend(self.open.take().map(|_| b'\n'));
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -72,41 +79,94 @@ impl Lines {
     }
 }
 
+impl Lines {
+    pub(super) fn new(run: &Run) -> Self {
+        let widest = run.jobs.iter().map(|job| measure_text_width(&job.name)).max().unwrap_or(0);
+        Self::with_width(widest.min(MAX_NAME_WIDTH))
+    }
+
+    fn with_width(name_width: usize) -> Self {
+        Self {
+            printer: Printer { name_width, open: None, out: Vec::new() },
+            unfinished: HashMap::new(),
+        }
+    }
+
+    fn add(&mut self, source: Source, bytes: &[u8]) {
+        let mut line = self.unfinished.remove(&source).unwrap_or_default();
+        let (whole, rest) =
+            bytes.split_at(memchr::memrchr(b'\n', bytes).map_or(0, |last| last + 1));
+        if !whole.is_empty() {
+            self.printer.catch_up(&source, &mut std::mem::take(&mut line), true);
+            self.printer.write(&source, whole);
+        }
+        line.bytes.extend_from_slice(rest);
+        if line.bytes.len() > MAX_HELD {
+            self.printer.catch_up(&source, &mut line, false);
+        }
+        self.unfinished.insert(source, line);
+    }
+
+    fn show_what_has_waited(&mut self) {
+        for (source, line) in &mut self.unfinished {
+            if std::mem::replace(&mut line.has_waited, true) {
+                self.printer.catch_up(source, line, false);
+            }
+        }
+    }
+
+    fn end(&mut self, has_ended: impl Fn(&str) -> bool) {
+        for (source, mut line) in self.unfinished.extract_if(|source, _| has_ended(&source.0)) {
+            self.printer.catch_up(&source, &mut line, false);
+        }
+    }
+}
+
 impl View for Lines {
     fn show(&mut self, output: Output) -> Result<()> {
         match output {
-            Output::Log { job, stream, bytes } => {
-                let source = (job, stream);
-                let (mut held, mut has_waited) = self.held.remove(&source).unwrap_or_default();
-                let is_too_long = held.len() + bytes.len() > MAX_HELD;
-                let whole = memchr::memrchr(b'\n', &bytes)
-                    .map(|last| last + 1)
-                    .or(is_too_long.then_some(bytes.len()));
-                if let Some(whole) = whole {
-                    self.write(&source, &std::mem::take(&mut held));
-                    self.write(&source, &bytes[..whole]);
-                    has_waited = false;
-                }
-                held.extend_from_slice(&bytes[whole.unwrap_or(0)..]);
-                self.held.insert(source, (held, has_waited));
-            }
+            Output::Log { job, stream, bytes } => self.add((job, stream), &bytes),
             Output::Event(Event { kind: EventKind::JobFinished { job, .. }, .. }) => {
-                self.release(|source, _| source.0 == job)
+                self.end(|name| name == job)
             }
             _ => {}
         }
-        self.flush()
+        self.printer.flush()
     }
 
-    /// A prompt has no line end, and must show all the same.
     fn tick(&mut self) -> Result<()> {
-        self.release(|_, has_waited| std::mem::replace(has_waited, true));
-        self.flush()
+        self.show_what_has_waited();
+        self.printer.flush()
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.release(|_, _| true);
-        self.close_line();
-        self.flush()
+        self.end(|_| true);
+        self.printer.close_line();
+        self.printer.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is a job's letter and its bytes, or `.` for two frames.
+    fn printed(steps: &[&str]) -> String {
+        let mut lines = Lines::with_width(1);
+        for step in steps {
+            match step.split_at(1) {
+                (".", _) => (0..2).for_each(|_| lines.show_what_has_waited()),
+                (job, text) => lines.add((job.to_owned(), Stream::Stdout), text.as_bytes()),
+            }
+        }
+        String::from_utf8(lines.printer.out).unwrap()
+    }
+
+    #[test]
+    fn every_line_stands_whole() {
+        assert_eq!(printed(&["a1\n2", "bx\n", "a3\n"]), "a | 1\nb | x\na | 23\n");
+        assert_eq!(printed(&["aName: ", "."]), "a | Name: ");
+        assert_eq!(printed(&["a1", ".", "a2", ".", "a\n"]), "a | 12\n");
+        assert_eq!(printed(&["a1", ".", "bx\n", ".", "a2\n"]), "a | 1\nb | x\na | 12\n");
     }
 }

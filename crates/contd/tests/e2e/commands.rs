@@ -162,12 +162,9 @@ fn lines_of_jobs_that_print_at_once_stay_whole() {
     let project = Project::new("a: {script: seq 200000}\nb: {script: seq 200000 >&2}");
     let output = project.contd(&["run"]).exits(0).stdout;
     for prefix in ["a | ", "b | "] {
-        assert!(
-            output
-                .lines()
-                .filter_map(|line| line.strip_prefix(prefix)?.parse::<u32>().ok())
-                .eq(1..=200_000)
-        );
+        // On a busy machine the start of a line may be shown early, as a prompt would be.
+        let mut lines = output.lines().filter_map(|line| line.strip_prefix(prefix));
+        assert!((1..=200_000).all(|number| lines.any(|line| line == number.to_string())));
     }
 }
 

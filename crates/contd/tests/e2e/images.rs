@@ -140,6 +140,7 @@ fn every_kind_of_archive_loads() {
         assert!(project.sh(&format!("cd; {load}")).contains("app:1"));
         assert_eq!(project.passes(), SHOWN);
         project.contd(&["image", "remove", "docker.io/library/app:1"]).exits(0);
+        project.contd(&["daemon", "stop"]).exits(0);
         assert_eq!(project.home.join("cache/images/layers").read_dir().unwrap().count(), 0);
     }
     let busybox = rootfs("busybox");

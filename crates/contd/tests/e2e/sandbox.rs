@@ -75,7 +75,10 @@ fn the_host_image_shows_toolchains_and_no_other_part_of_the_home() {
     );
 
     project.configure("host_paths = ['~']");
-    project.set_job(&format!("cd {home}; ls .ssh; find 'my project' 'contd home' -type f -size +0"), "");
+    project.set_job(
+        &format!("cd {home}; ls .ssh; find 'my project' 'contd home' -type f -size +0"),
+        "",
+    );
     assert_eq!(
         project.passes(),
         "id_ed25519\n",
