@@ -12,7 +12,7 @@ pub struct Error {
 
 /// Reads `NAME=value` lines. Values may be quoted, and quoted values may span lines.
 pub fn parse(text: &str) -> Result<BTreeMap<String, String>, Error> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let mut values = BTreeMap::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn reads_files_as_people_save_them() {
-        let text = "\u{feff}# keys\r\n\r\nexport A = pa$$word # note\r\nB='x\r\ny#z'\r\nC=\"1\\n\\\"2\\d\"\r\nD={\"k\": \"v\"}\r\nE=a#b=";
+        let text = "\u{feff}# keys\r\n\r\nexport A = pa$$word # note\r\nB='x\r\ny#z'\r\nC=\"1\\n\\\"2\\d\"\r\nD={\"k\": \"v\"}\rE=a#b=";
         let expected = [
             ("A", "pa$$word"),
             ("B", "x\ny#z"),

@@ -1,11 +1,11 @@
 //! Which paths belong in a snapshot.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use contd_core::config::MAX_FILES;
 use contd_core::tree::TreePath;
-use ignore::gitignore::Gitignore;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::git::{Checkout, Repository};
 use crate::{Error, Request};
@@ -70,9 +70,13 @@ fn ignore_files(workspace: &Path, paths: &[TreePath]) -> Result<Vec<Gitignore>, 
             .map(|path| workspace.join(path.as_path())),
     );
     files.sort_by_key(|file| file.components().count());
-    let read = |file| match Gitignore::new(file) {
-        (_, Some(error)) => Err(error.into()),
-        (ignore, None) => Ok(ignore),
+    let read = |file: PathBuf| {
+        let text = std::fs::read_to_string(&file).map_err(|error| Error::Unreadable(contd_fs::at(&file)(error).to_string()))?;
+        let mut builder = GitignoreBuilder::new(file.parent().unwrap_or(workspace));
+        for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']) {
+            builder.add_line(None, line)?;
+        }
+        Ok(builder.build()?)
     };
     files.into_iter().filter(|file| file.is_file()).map(read).collect()
 }

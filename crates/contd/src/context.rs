@@ -137,16 +137,24 @@ impl Context {
     }
 }
 
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// An XDG base directory, or its `default` under the user's home.
+pub(crate) fn base_dir(name: &str, default: &str) -> Option<PathBuf> {
+    variable(name)
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(default)))
+}
+
 pub(crate) fn home() -> Result<Home> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(root) = variable("CONTD_HOME") {
         return Ok(Home::under(&std::path::absolute(root)?));
     }
     let base = |name, default| {
-        let base = variable(name)
-            .filter(|path| path.is_absolute())
-            .or_else(|| Some(env::home_dir()?.join(default)));
-        base.map(|base| base.join("contd"))
+        base_dir(name, default)
+            .map(|base| base.join("contd"))
             .ok_or_else(|| usage("there is no home directory; set HOME or CONTD_HOME"))
     };
     Ok(Home {

@@ -30,8 +30,8 @@ fn find(registry: &str) -> Option<Login> {
     let docker_name =
         if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
     let podman_fallback = || {
-        let file =
-            std::fs::File::open(std::env::home_dir()?.join(".config/containers/auth.json")).ok()?;
+        let config = crate::context::base_dir("XDG_CONFIG_HOME", ".config")?;
+        let file = std::fs::File::open(config.join("containers/auth.json")).ok()?;
         docker_credential::get_credential_from_reader(std::io::BufReader::new(file), registry).ok()
     };
     let docker = docker_credential::get_credential(docker_name);

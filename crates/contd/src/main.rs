@@ -2,6 +2,8 @@
 
 mod commands;
 mod context;
+#[cfg(test)]
+mod docs;
 mod failure;
 mod logins;
 mod terminal;
