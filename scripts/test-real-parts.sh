@@ -17,7 +17,7 @@ if [[ ! -v CONTD_TEST_NETWORK ]]; then
     jq -r 'select(.executable and (.target.name == "e2e" or (.profile.test | not))) | .target.name, .executable' |
     while read -r name && read -r path; do install -m 755 "$path" "$work/$name"; done
   chmod 755 "$work"
-  CONTD_TEST_NETWORK=$work unshare --mount --net --pid --fork --kill-child --mount-proc \
+  CONTD_TEST_NETWORK=$work unshare --cgroup --mount --net --pid --fork --kill-child --mount-proc \
     scripts/test-real-parts.sh "$@"
   exit
 fi
@@ -28,7 +28,8 @@ printf '%s\n' root:x:0:0::/root:/bin/sh ordinary:x:4001:4001::/:/bin/sh single:x
   replace /etc/passwd
 for file in /etc/subuid /etc/subgid; do echo ordinary:300000:65536 | replace $file; done
 printf '%s\n' 'nameserver 127.0.0.53' 'search test' | replace /etc/resolv.conf
-mkdir -m 755 devices small
+mkdir -m 755 devices memory small
+mount -t tmpfs tmpfs memory
 mount -t tmpfs -o size=64m tmpfs small
 
 # This namespace is the jobs' host. The world is another, at the far end of a cable.
@@ -47,10 +48,14 @@ suite() {
   setpriv --reuid "$1" --regid "$(id -g "$1")" --clear-groups \
     env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin CONTD_TEST_BINARY="$PWD/contd" \
     CONTD_TEST_IMAGES="$images" CONTD_TEST_NETWORK="$PWD" CONTD_TEST_SMALL_DISK="$PWD/small" \
-    ./e2e --quiet --test-threads 4 "${@:2}"
+    CONTD_TEST_TMPFS="$PWD/memory" ./e2e --quiet --test-threads 4 "${@:2}"
 }
+# Machines mount these differently: first as WSL does, and last as systemd does.
+for path in /proc /sys; do mount -o remount,bind,noatime $path; done
 suite single "$@"
+for path in /proc /sys; do mount -o remount,bind,atime,relatime $path; done
 # Most distributions let every user open the tun device.
 mount -t tmpfs tmpfs devices && mknod -m 666 devices/tun c 10 200 && mount --bind devices/tun /dev/net/tun
 suite root --include-ignored "$@"
+mount -t tmpfs tmpfs /sys/fs/cgroup && mount -t cgroup2 cgroup2 /sys/fs/cgroup
 suite ordinary --include-ignored "$@"

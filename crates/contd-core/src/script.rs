@@ -25,29 +25,47 @@ pub fn program(items: &[Arc<str>]) -> String {
             program,
             "{{ echo {index} >|{TRACE_PATH} || :; contd_item='\n{quoted}'; }} 2>/dev/null\n\
              {{ contd_line=${{LINENO-0}}; }} 2>/dev/null; eval \"$contd_item\"\n\
-             {{ contd_status=$?; [ $contd_status = 0 ] || exit $contd_status; }} 2>/dev/null\n"
+             {{ contd_status=$?; [ \"$contd_status\" = 0 ] || exit \"$contd_status\"; }} 2>/dev/null\n"
         );
     }
     program
 }
 
-/// The command that ended the program with `exit_code`, as far as the trace tells. The job can
-/// write the trace, so it only ever selects among `items`.
-pub fn failed_command(items: &[Arc<str>], trace: &str, exit_code: i32) -> Option<String> {
+/// What ended a program.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Culprit {
+    Command(String),
+    /// Some command of the item that starts with this line.
+    Within(String),
+}
+
+/// What ended the program with `exit_code`, as far as the trace tells. The job can write the
+/// trace, so it only ever selects among `items`.
+pub fn culprit(items: &[Arc<str>], trace: &str, exit_code: i32) -> Option<Culprit> {
     let mut lines = trace.lines();
     let item = items.get(lines.next()?.parse::<usize>().ok()?)?;
-    let exact = lines.next_back().and_then(|failure| {
+    let failed_line = lines.next_back().and_then(|failure| {
         let (status, line) = failure.split_once(' ')?;
-        let line = line.parse::<usize>().ok()?.checked_sub(1)?;
-        item.lines().nth(line).filter(|_| status.parse() == Ok(exit_code))
+        line.parse::<usize>().ok().filter(|_| status.parse() == Ok(exit_code))
     });
-    let mut commands =
-        item.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    match (exact, commands.next()?, commands.next()) {
-        (Some(line), ..) => Some(line.trim().to_owned()),
-        (None, only, None) => Some(only.to_owned()),
-        (None, first, Some(_)) => Some(format!("{first} …")),
+    let (mut commands, mut command) = (Vec::new(), String::new());
+    let mut has_failed = false;
+    for (line, number) in item.lines().map(str::trim).zip(1..) {
+        has_failed |= failed_line == Some(number);
+        command += line.strip_suffix('\\').unwrap_or(line);
+        if line.ends_with('\\') {
+            continue;
+        }
+        if has_failed {
+            return Some(Culprit::Command(command));
+        }
+        commands.extend(
+            Some(std::mem::take(&mut command))
+                .filter(|line| !line.is_empty() && !line.starts_with('#')),
+        );
     }
+    let kind = if commands.len() == 1 { Culprit::Command } else { Culprit::Within };
+    commands.into_iter().next().map(kind)
 }
 
 #[cfg(test)]
@@ -56,12 +74,16 @@ mod tests {
 
     #[test]
     fn the_trace_selects_an_item_or_one_of_its_lines() {
-        let items = ["make".into(), "# note\ncd x\n  make test\n".into()];
-        let name = |trace, code| failed_command(&items, trace, code);
-        assert_eq!(name("0\n", 2).as_deref(), Some("make"));
-        assert_eq!(name("1\n", 2).as_deref(), Some("cd x …"));
-        assert_eq!(name("1\n2 3\n", 2).as_deref(), Some("make test"));
-        assert_eq!(name("1\n1 3\n", 7).as_deref(), Some("cd x …"), "an earlier, ignored failure");
+        let items = ["make".into(), "# note\ncd x\n  make \\\n    test\n".into()];
+        let name = |trace, code| culprit(&items, trace, code);
+        let (command, within) = (
+            |text: &str| Some(Culprit::Command(text.into())),
+            Some(Culprit::Within("cd x".into())),
+        );
+        assert_eq!(name("0\n", 2), command("make"));
+        assert_eq!(name("1\n", 2), within);
+        assert_eq!(name("1\n2 4\n", 2), command("make test"));
+        assert_eq!(name("1\n1 3\n", 7), within, "an earlier, ignored failure");
         assert_eq!(name("9\n", 1), None);
         assert_eq!(name("", 1), None);
     }

@@ -26,6 +26,9 @@ impl Environment {
         let mut problems = Vec::new();
         for name in wanted {
             match secrets.get(name).map(|value| value.trim()) {
+                None if overrides.contains_key(name) => problems.push(format!(
+                    "the secret {name} cannot come from `-e`, which other users can see; export it, or use `--secret-file`"
+                )),
                 None => problems.push(format!("the secret {name} is not set; export it, or put it in a `--secret-file`")),
                 Some("") => problems.push(format!("the secret {name} is empty; give it a value")),
                 Some(value) if !is_maskable(value) => problems.push(format!(

@@ -18,7 +18,7 @@ pub use dir::{Dir, Parents};
 pub use home::Home;
 pub use remove::remove_all;
 pub use stamp::{Moment, Stamp};
-pub use write::{Owner, write_entries};
+pub use write::{Attributes, Owner, write_entries};
 
 /// Entries that one thread takes at a time. Less than this is not worth waking another.
 pub const BATCH: usize = 256;

@@ -11,8 +11,6 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Moment(i64);
 
 impl Moment {
-    pub const EPOCH: Self = Self(0);
-
     pub fn now() -> Self {
         Self::read(ClockId::Realtime)
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use contd_core::tree::{Content, Contents, Node, TreePath};
-use rustix::fs::{self, AtFlags, Gid, Mode, Uid};
+use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use crate::{Dir, Parents, Stamp};
@@ -21,26 +21,35 @@ impl Owner {
     }
 }
 
+/// What entries get in place of this process's identity and the current time.
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    pub owner: Owner,
+    pub modified: Timespec,
+}
+
 /// Writes sorted `entries` under `root`, and returns their stamps. A file or link in the way is
 /// replaced, never written through; a directory in the way of one is an error.
 pub fn write_entries(
     root: &Dir,
     entries: &[(TreePath, Node)],
     contents: &dyn Contents,
-    owner: Option<Owner>,
+    attributes: Option<Attributes>,
 ) -> io::Result<Vec<Stamp>> {
     let dirs = || entries.iter().filter(|(_, node)| node.is_dir());
     let mut parents = root.parents();
     let mut created = Vec::new();
     for (path, node) in dirs() {
-        if create_dir(&mut parents, path).map_err(crate::at(path.as_path()))? || owner.is_some() {
+        if create_dir(&mut parents, path).map_err(crate::at(path.as_path()))?
+            || attributes.is_some()
+        {
             created.push((path, node));
         }
     }
     let stamps = crate::in_batches(entries, |batch| {
         let mut parents = root.parents();
         let write = |(path, node): &(TreePath, Node)| {
-            write_entry(&mut parents, path, node, contents, owner)
+            write_entry(&mut parents, path, node, contents, attributes)
                 .map_err(crate::at(path.as_path()))
         };
         batch.iter().map(write).collect()
@@ -74,7 +83,7 @@ fn write_entry(
     path: &TreePath,
     node: &Node,
     contents: &dyn Contents,
-    owner: Option<Owner>,
+    attributes: Option<Attributes>,
 ) -> io::Result<Stamp> {
     let (dir, name) = parents.of(path)?;
     match node {
@@ -90,8 +99,10 @@ fn write_entry(
             fs::fchmod(&file, Mode::from_raw_mode(*mode))?;
         }
     }
-    if let Some(owner) = owner {
+    if let Some(Attributes { owner, modified }) = attributes {
         owner.give(dir, name)?;
+        let times = Timestamps { last_access: modified, last_modification: modified };
+        fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
     }
     Ok(Stamp::of(&dir.stat(name)?))
 }

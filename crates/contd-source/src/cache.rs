@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use contd_core::Digest;
@@ -70,6 +71,7 @@ impl Cache {
         let inodes = rustix::fs::stat(&self.path)
             .and_then(|named| Ok((named.st_ino, rustix::fs::fstat(&self.dir)?.st_ino)));
         inodes.is_ok_and(|(named, open)| named == open)
+            && !self.objects.is_damaged.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_unused(&self) -> bool {

@@ -63,8 +63,8 @@ impl<'a> Repository<'a> {
             ".",
         ];
         let status = self.start(&status, env)?;
-        let tracked = self.start(&["ls-files", "-z"], env).and_then(finish);
-        let status = finish(status)?;
+        let tracked = self.start(&["ls-files", "-z"], env).and_then(|git| self.finish(git));
+        let status = self.finish(status)?;
 
         let mut paths: Vec<_> =
             tracked?.split(|&byte| byte == 0).filter_map(TreePath::new).collect();
@@ -121,12 +121,12 @@ impl<'a> Repository<'a> {
             .spawn()
             .map_err(|error| Error::Git(format!("cannot run `git` : {error}")))
     }
-}
-
-fn finish(git: Child) -> Result<Vec<u8>, Error> {
-    let output = git.wait_with_output()?;
-    if !output.status.success() {
-        return Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+    fn finish(&self, git: Child) -> Result<Vec<u8>, Error> {
+        let output = git.wait_with_output()?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(Error::Git(format!("in {}: {}", self.dir.display(), said.trim())));
+        }
+        Ok(output.stdout)
     }
-    Ok(output.stdout)
 }

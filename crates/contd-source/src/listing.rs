@@ -40,13 +40,22 @@ pub(crate) fn list(
     paths.retain(|path| {
         let ignored = || {
             let absolute = request.workspace.join(path.as_path());
-            let applicable =
-                ignores.iter().rev().filter(|ignore| absolute.starts_with(ignore.path()));
-            let mut verdicts = applicable.map(|ignore| {
-                // Only a walk lists directories; Git's are repositories, whose files come later.
-                ignore.matched_path_or_any_parents(&absolute, false)
-            });
-            verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+            let is_ignored_as = |is_dir| {
+                let applicable =
+                    ignores.iter().rev().filter(|ignore| absolute.starts_with(ignore.path()));
+                let mut verdicts =
+                    applicable.map(|ignore| ignore.matched_path_or_any_parents(&absolute, is_dir));
+                verdicts
+                    .find(|verdict| !verdict.is_none())
+                    .is_some_and(|verdict| verdict.is_ignore())
+            };
+            // The disk is asked only if it makes a difference.
+            let (as_file, as_dir) = (is_ignored_as(false), is_ignored_as(true));
+            if as_file != as_dir && absolute.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                as_dir
+            } else {
+                as_file
+            }
         };
         !path.as_bytes().split(|&byte| byte == b'/').any(is_reserved)
             && !excluded.iter().any(|excluded| path.as_path().starts_with(excluded.as_path()))
@@ -71,7 +80,8 @@ fn ignore_files(workspace: &Path, paths: &[TreePath]) -> Result<Vec<Gitignore>, 
     );
     files.sort_by_key(|file| file.components().count());
     let read = |file: PathBuf| {
-        let text = std::fs::read_to_string(&file).map_err(|error| Error::Unreadable(contd_fs::at(&file)(error).to_string()))?;
+        let text = std::fs::read_to_string(&file)
+            .map_err(|error| Error::Unreadable(contd_fs::at(&file)(error).to_string()))?;
         let mut builder = GitignoreBuilder::new(file.parent().unwrap_or(workspace));
         for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']) {
             builder.add_line(None, line)?;

@@ -1,5 +1,6 @@
 //! Looks at a workspace until what it saw is a tree that existed.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -79,13 +80,18 @@ fn look(
     let root =
         Dir::open(request.workspace).map_err(|error| Error::Unreadable(error.to_string()))?;
     let (mut paths, checkout) = listing::list(request, request.workspace, repository)?;
-    let mut seen = Vec::new();
+    let (mut seen, mut dirs) = (Vec::new(), BTreeSet::new());
     while !paths.is_empty() {
         if seen.len() + paths.len() > MAX_FILES {
             return Err(Error::TooManyFiles);
         }
         let found =
             each_path(&root, &paths, |path| path, |parents, path| stat(parents, path, cache))?;
+        let one_for_each_dir =
+            paths.chunk_by(|a, b| a.ancestors().next_back() == b.ancestors().next_back());
+        dirs.extend(
+            one_for_each_dir.flat_map(|paths| paths[0].ancestors()).filter_map(TreePath::new),
+        );
         paths.clear();
         // Git lists a submodule as one directory.
         for dir in found
@@ -106,7 +112,16 @@ fn look(
         return Err(Error::TooLarge { size, limit: request.size_limit });
     }
 
-    let mut last_change = seen.iter().map(|seen| seen.stamp.changed).max().or(Some(Moment::EPOCH));
+    // A path that was moved since the listing shows only in its directories.
+    let dirs = each_path(
+        &root,
+        &Vec::from_iter(dirs),
+        |dir| dir,
+        |parents, dir| stat(parents, dir, cache),
+    )?;
+    let top = Stamp::of(&rustix::fs::fstat(&root).map_err(io::Error::from)?);
+    let mut last_change =
+        seen.iter().chain(&dirs).map(|seen| seen.stamp.changed).chain([top.changed]).max();
     let (mut entries, mut unread) = (Vec::with_capacity(seen.len()), Vec::new());
     for mut seen in seen {
         match seen.node.take() {

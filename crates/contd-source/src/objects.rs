@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use contd_core::{Digest, Hasher};
 use contd_fs::Dir;
@@ -20,6 +20,8 @@ pub(crate) struct Objects {
     shards: Vec<Dir>,
     /// The size of each whole object. A file that is not listed here is never trusted.
     pub sizes: Mutex<HashMap<Digest, u64>>,
+    /// An object that is listed could not be opened.
+    pub is_damaged: AtomicBool,
     next_temporary: AtomicU64,
 }
 
@@ -29,6 +31,7 @@ impl Objects {
         Ok(Self {
             shards: shards.collect::<io::Result<_>>()?,
             sizes: sizes.into(),
+            is_damaged: false.into(),
             next_temporary: 0.into(),
         })
     }
@@ -39,6 +42,7 @@ impl Objects {
 
     pub(crate) fn open(&self, digest: &Digest) -> io::Result<File> {
         let (file, _) = self.shard(digest).read(digest.hex().as_bytes()).map_err(|error| {
+            self.is_damaged.fetch_or(error.kind() == io::ErrorKind::NotFound, Ordering::Relaxed);
             io::Error::new(
                 error.kind(),
                 format!("its copy in contd's cache is gone ({error}); run again"),

@@ -25,7 +25,11 @@ impl Fixture {
 
     fn env(&self) -> BTreeMap<String, String> {
         let home = self.temp.path().display().to_string();
-        [("PATH".to_owned(), std::env::var("PATH").unwrap()), ("HOME".to_owned(), home)].into()
+        [
+            ("PATH".to_owned(), format!("{home}/bin:{}", std::env::var("PATH").unwrap())),
+            ("HOME".to_owned(), home),
+        ]
+        .into()
     }
 
     fn sh(&self, script: &str) {
@@ -168,6 +172,27 @@ fn files_that_change_together_are_never_seen_apart() {
         let [a, z] = ["a", "z"].map(|name| read(&snapshot, name).trim().parse::<u32>().unwrap());
         assert!(a == z || a == z + 1, "a is {a} and z is {z}");
     }
+}
+
+#[test]
+fn a_directory_that_moves_after_the_listing_is_found_at_its_new_place() {
+    let fixture = Fixture::new(
+        r#"mkdir ../bin src; touch src/f; init
+        printf '#!/bin/sh\n%s "$@"\ncase "$*" in *status*) sleep 0.1; ! test -d src || %s src lib; esac' \
+            "$(command -v git)" "$(command -v mv)" >../bin/git; chmod +x ../bin/git"#,
+    );
+    assert_eq!(fixture.paths("w"), "lib lib/f");
+}
+
+#[test]
+fn an_ignored_repository_is_not_asked_and_a_lost_object_is_copied_again() {
+    let fixture = Fixture::new(
+        "echo 1 >f; init; mkdir x; (cd x; touch i; init; echo >.git/index); echo x/ >.contdignore; sleep 0.05",
+    );
+    assert_eq!(fixture.paths("w"), ".contdignore f");
+    fixture.sh("find ../cache -type f -delete");
+    assert!(fixture.take("w").unwrap().objects.open(&Digest::of("1\n")).is_err());
+    assert_eq!(read(&fixture.take("w").unwrap(), "f"), "1\n");
 }
 
 #[test]

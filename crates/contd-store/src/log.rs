@@ -13,8 +13,8 @@ use crate::{Error, Result, RunKey, Store, codec};
 
 const MAX_FRAME: u64 = 1 << 20;
 
-/// Keeps the first and the last half of the limit. The first frame dropped between them becomes
-/// a notice of how much is missing.
+/// Keeps the first and the last half of the limit. The last frame dropped between them becomes
+/// a notice of how much is missing, so a reader who falls behind comes upon it too.
 pub struct LogWriter {
     store: Store,
     key: RunKey,
@@ -115,8 +115,8 @@ impl LogWriter {
             self.dropped += size;
             cut.push(id);
         }
-        let Some(&first) = cut.first() else { return Ok(()) };
-        let notice = *self.notice.get_or_insert(first);
+        let Some(notice) = cut.pop() else { return Ok(()) };
+        cut.extend(self.notice.replace(notice));
         let text = format!(
             "\n[contd: {} left out here, as the log is over {}; `limits.log` in config.toml raises that]\n",
             ByteSize(self.dropped),
@@ -124,7 +124,7 @@ impl LogWriter {
         );
         let Frame { size, lines, payload } = Frame::new(text.as_bytes())?;
         let cutting = self.store.write(move |db| {
-            for id in cut.into_iter().filter(|&id| id != notice) {
+            for id in cut {
                 db.prepare_cached("DELETE FROM journal WHERE id = ?")?.execute([id])?;
             }
             db.prepare_cached("UPDATE journal SET size = ?, lines = ?, payload = ? WHERE id = ?")?

@@ -6,7 +6,7 @@ use std::path::Path;
 use contd_core::record::{
     Artifact, EventKind, JobRecord, JobState, Run, RunState, RunSummary, millis,
 };
-use contd_core::redact::Redacted;
+use contd_core::redact::{Redacted, Redactor};
 use contd_core::schedule::Stop;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -176,7 +176,12 @@ fn finish(db: &Connection, key: RunKey, summary: RunSummary, state: RunState) ->
         } else {
             stop.queued_job_state()
         };
-        advance_job(db, key, job, JobRecord { state, ..record })?;
+        let reason = || {
+            Redactor::default()
+                .text("the daemon ended, or could not write, before this job's end was recorded")
+        };
+        let failure = (state == JobState::Interrupted).then(reason);
+        advance_job(db, key, job, JobRecord { state, failure, ..record })?;
     }
     save_summary(db, key, &RunSummary { state, ..summary })?;
     journal::add_event(db, key, EventKind::RunFinished { state })

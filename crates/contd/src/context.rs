@@ -38,6 +38,17 @@ pub(crate) struct WhichRun {
     run: Option<u64>,
 }
 
+/// The `--follow` option.
+#[derive(clap::Args)]
+pub(crate) struct Follow {
+    /// Go on until the end
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Stands in for the global option, whose `-f` means "follow" here, as it does for `tail`.
+    #[arg(id = "file", long = "file", hide = true)]
+    _file: Option<PathBuf>,
+}
+
 pub(crate) struct Loaded {
     pub workspace: PathBuf,
     /// As messages name it.

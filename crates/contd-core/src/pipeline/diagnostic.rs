@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use crate::redact::Redactor;
+
 /// Further mistakes are only counted, which keeps the refusal of a huge file quick.
 const MAX_SHOWN: usize = 50;
 
@@ -85,7 +87,8 @@ impl Diagnostics {
         if self.more > 0 {
             rendered.push(format!("… and {} more", self.more));
         }
-        rendered.join("\n\n")
+        // The quoted lines may hold a token, and an unquoted `Authorization: …` is a likely mistake.
+        Redactor::default().text(&rendered.join("\n\n")).to_string()
     }
 
     fn first_line_of(&self, span: &Span) -> Range<usize> {

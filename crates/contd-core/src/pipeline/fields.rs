@@ -179,15 +179,18 @@ fn image(node: &Node, diagnostics: &mut Diagnostics) -> Option<Arc<str>> {
     Some(image.into())
 }
 
-fn script(node: &Node, key: &Span, diagnostics: &mut Diagnostics) -> Vec<Arc<str>> {
-    if let Value::List { items, .. } = &node.value {
-        for item in items.iter().filter(|item| !item.anchored) {
-            if matches!(&item.value, Value::List { items, spaced: true } if items.len() == 1) {
-                let help = "for the shell's test command, put the line in quotes";
-                diagnostics.error(&item.span, "YAML reads `[ … ]` as a list", help);
-            }
-        }
+/// Flattening `[ -f x ]` or `[[ a == b ]]` would run another command than the one written.
+fn refuse_shell_tests(node: &Node, is_item: bool, diagnostics: &mut Diagnostics) {
+    let Value::List { items, spaced } = &node.value else { return };
+    if is_item && *spaced && items.len() == 1 && !node.anchored {
+        let help = "for the shell's test command, put the line in quotes";
+        return diagnostics.error(&node.span, "YAML reads `[ … ]` as a list", help);
     }
+    items.iter().for_each(|item| refuse_shell_tests(item, true, diagnostics));
+}
+
+fn script(node: &Node, key: &Span, diagnostics: &mut Diagnostics) -> Vec<Arc<str>> {
+    refuse_shell_tests(node, false, diagnostics);
     let commands = flatten(node);
     if commands.is_empty() {
         diagnostics.error(key, "`script` is empty", "give it a command");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::diagnostic::{Diagnostics, Span};
 use super::fields::{self, Fields, Named};
-use super::yaml::{Entry, Node, Size};
+use super::yaml::{Entry, Node, Size, Value};
 use super::{Graph, Job, WORKSPACE};
 
 const KEYS: [&str; 4] = ["jobs", "stages", "env", "defaults"];
@@ -75,6 +75,7 @@ fn job(entry: &Entry, mut fields: Fields, diagnostics: &mut Diagnostics) -> (Job
     let Entry { key: name, span, value } = entry;
     check_name(name, span, "job", diagnostics);
     fields.read(diagnostics.map(value, &format!("job `{name}`")), diagnostics);
+    fields.incomplete |= !matches!(value.value, Value::Map(_)) && !value.is_null();
     for (missing, field, help) in [
         (
             fields.image.is_none(),

@@ -119,6 +119,19 @@ jobs:
 }
 
 #[test]
+fn what_yaml_would_silently_misread_is_refused() {
+    for (fields, message) in [
+        ("script: [a, [[ true == false ]]]", "reads `[ … ]` as a list"),
+        ("script: [[ true == false ]]", "reads `[ … ]` as a list"),
+        ("stage: ~", "`stage` is empty"),
+        ("script: [curl -H \"Authorization: Bearer abc\"]", "Authorization: [REDACTED]"),
+    ] {
+        let errors = errors(&format!("{DEFAULTS}jobs: {{a: {{{fields}}}}}"));
+        assert!(errors.contains(message), "{errors}");
+    }
+}
+
+#[test]
 fn each_cycle_is_printed_whole() {
     let text = format!(
         "{DEFAULTS}jobs: {{me: {{needs: me}}, a: {{stage: x, needs: c}}, b: {{stage: y}}, c: {{needs: b}}, d: {{needs: c}}}}"

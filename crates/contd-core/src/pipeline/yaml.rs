@@ -250,7 +250,7 @@ impl Diagnostics {
     /// Text that is not empty.
     pub(super) fn text(&mut self, node: &Node, what: &str) -> Option<Arc<str>> {
         let text = self.any_text(node, what)?;
-        if text.trim().is_empty() {
+        if text.trim().is_empty() || node.is_null() {
             self.error(&node.span, format!("{what} is empty"), "give it a value, or remove it");
             return None;
         }

@@ -12,7 +12,7 @@ const MIN_PIECE: usize = 8;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Form {
-    /// Without line breaks or colour codes, like the text it is sought in.
+    /// Without line breaks, indentation or colour codes, like the text it is sought in.
     pub bytes: Vec<u8>,
     pub breaks: Breaks,
     /// Which secret it is a form of.
@@ -84,8 +84,7 @@ fn literal(spelling: &str, owner: usize) -> Form {
     let mut plain = Uncoloured::default();
     plain.push(spelling.as_bytes(), true);
     let breaks = memchr::memchr2(b'\r', b'\n', &plain.text).map_or(Breaks::Never, Breaks::After);
-    plain.text.retain(|byte| !matches!(byte, b'\r' | b'\n'));
-    Form { bytes: plain.text, breaks, owner }
+    Form { bytes: super::known::join_lines(&plain.text), breaks, owner }
 }
 
 fn escapes(value: &str) -> Vec<String> {
@@ -117,8 +116,11 @@ fn escapes(value: &str) -> Vec<String> {
         replace(json, &|char| (!char.is_ascii()).then(|| utf16(char))),
         replace(json, &|char| "<>&".contains(char).then(|| utf16(char))),
         json.replace('/', "\\/"),
+        // JSON inside JSON.
+        json.replace('\\', "\\\\").replace('"', "\\\""),
         // URLs and forms.
         percent("-._~"),
+        percent("-._~").split('%').enumerate().map(lower_case_escape).collect(),
         percent("-._~/"),
         percent("-._~!*'()"),
         percent("-._~").replace("%20", "+"),
@@ -140,6 +142,15 @@ fn escapes(value: &str) -> Vec<String> {
         xml_quoted,
         xml,
     ]
+}
+
+/// Takes the parts of percent-encoded text between its `%` signs.
+fn lower_case_escape((index, part): (usize, &str)) -> String {
+    if index == 0 {
+        part.to_owned()
+    } else {
+        format!("%{}{}", part[..2].to_ascii_lowercase(), &part[2..])
+    }
 }
 
 fn encodings(value: &str) -> Vec<String> {

@@ -11,8 +11,8 @@ const WINDOW: usize = 4;
 const MAX_STRIDE: usize = 12;
 /// Shorter forms match only as whole words.
 const MATCH_ANYWHERE: usize = 6;
-/// More line-break bytes in a row than this end any match, which bounds what is held back.
-const MAX_GAP: usize = 16;
+/// A longer gap between lines ends any match, which bounds what is held back.
+const MAX_GAP: usize = 64;
 /// A line that ends in this much base64 may have been wrapped.
 const WRAPPED_RUN: usize = 16;
 
@@ -120,7 +120,11 @@ impl Known {
     }
 }
 
-/// Text with its line breaks taken out.
+pub(super) fn join_lines(text: &[u8]) -> Vec<u8> {
+    Joined::new(text, 0).bytes
+}
+
+/// Text with its line breaks and indentation taken out.
 struct Joined<'a> {
     text: &'a [u8],
     from: usize,
@@ -128,7 +132,7 @@ struct Joined<'a> {
     gaps: Vec<Gap>,
 }
 
-/// A run of line breaks: `length` bytes of text from `start`, which stood before `bytes[at]`.
+/// What stood between two lines: `length` bytes of text from `start`, which stood before `bytes[at]`.
 struct Gap {
     at: usize,
     start: usize,
@@ -141,11 +145,14 @@ impl<'a> Joined<'a> {
         let mut gaps: Vec<Gap> = Vec::new();
         let mut copied = from;
         for start in memchr::memchr2_iter(b'\n', b'\r', &text[from..]).map(|at| from + at) {
-            bytes.extend_from_slice(&text[copied..start]);
-            copied = start + 1;
-            match gaps.last_mut() {
-                Some(gap) if gap.at == bytes.len() => gap.length += 1,
-                _ => gaps.push(Gap { at: bytes.len(), start, length: 1 }),
+            if start >= copied {
+                bytes.extend_from_slice(&text[copied..start]);
+                let length = text[start..]
+                    .iter()
+                    .take_while(|byte| matches!(byte, b'\n' | b'\r' | b' ' | b'\t'))
+                    .count();
+                gaps.push(Gap { at: bytes.len(), start, length });
+                copied = start + length;
             }
         }
         bytes.extend_from_slice(&text[copied..]);

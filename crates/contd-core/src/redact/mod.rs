@@ -113,7 +113,7 @@ impl Redactor {
     }
 }
 
-/// Looks for whole secrets in files, which are refused and never altered.
+/// Looks for secrets in files, which are refused and never altered.
 #[derive(Default)]
 pub struct SecretFinder {
     known: Known,
@@ -124,7 +124,16 @@ impl SecretFinder {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let (names, values): (Vec<_>, Vec<_>) =
             secrets.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
-        let forms = values.iter().enumerate().flat_map(|(owner, value)| forms::of(value, owner));
+        let forms = values.iter().enumerate().flat_map(|(owner, value)| {
+            // A key taken from a JSON secret counts. Its type, address or URL must not fail a job.
+            let is_key = |piece: &String| {
+                piece.len() >= 32 && !piece.contains('@') && !piece.contains("://")
+            };
+            let pieces = forms::with_pieces(value)
+                .into_iter()
+                .filter(move |piece| piece == value || is_key(piece));
+            pieces.flat_map(move |piece| forms::of(&piece, owner))
+        });
         Self { known: Known::new(forms), names }
     }
 

@@ -92,26 +92,39 @@ type Decision = Result<Option<Range<usize>>, Open>;
 
 fn url_password(cursor: &mut Cursor<'_>, authority: usize) -> Decision {
     let inside = |byte: u8| byte > b' ' && !b"/?#\"<>\\`".contains(&byte);
-    let colon = authority + cursor.run(authority, 256, |byte| inside(byte) && byte != b':')?.len();
-    if !cursor.has(colon, b":")? {
-        return Ok(None);
-    }
-    cursor.hold = colon + 1;
-    let rest = cursor.run(colon + 1, MAX_VALUE, inside)?;
-    Ok(memchr::memrchr(b'@', rest).map(|at| colon + 1..colon + 1 + at))
+    // A long user name with no punctuation is a token.
+    cursor.hold = authority;
+    let plain = cursor.run(authority, 256, |byte| byte.is_ascii_alphanumeric())?.len();
+    let start = if plain >= 32 {
+        authority
+    } else {
+        cursor.hold = cursor.text.len();
+        let colon =
+            authority + cursor.run(authority, 256, |byte| inside(byte) && byte != b':')?.len();
+        if !cursor.has(colon, b":")? {
+            return Ok(None);
+        }
+        colon + 1
+    };
+    cursor.hold = start;
+    let rest = cursor.run(start, MAX_VALUE, inside)?;
+    // `docker://alpine:3@sha256:…` has no password.
+    Ok(memchr::memrchr(b'@', rest)
+        .filter(|&at| !rest[at..].starts_with(b"@sha256:"))
+        .map(|at| start..start + at))
 }
 
 fn token(cursor: &mut Cursor<'_>, prefix: Range<usize>) -> Decision {
-    let inside_word = match cursor.text[..prefix.start] {
-        [.., b'\\', b'n' | b't'] | [] => false,
-        [.., before] => before.is_ascii_alphanumeric(),
-    };
     let kind = TOKENS.iter().find(|(known, ..)| known.as_bytes() == &cursor.text[prefix.clone()]);
-    let Some((_, least, extra)) = kind.filter(|_| !inside_word) else { return Ok(None) };
+    let Some((_, least, extra)) = kind else { return Ok(None) };
+    let is_body = |byte: u8| byte.is_ascii_alphanumeric() || extra.as_bytes().contains(&byte);
+    match cursor.text[..prefix.start] {
+        [.., b'\\', b'n' | b't'] => {}
+        [.., before] if is_body(before) => return Ok(None),
+        _ => {}
+    }
     cursor.hold = prefix.end;
-    let body = cursor.run(prefix.end, MAX_VALUE, |byte| {
-        byte.is_ascii_alphanumeric() || extra.as_bytes().contains(&byte)
-    })?;
+    let body = cursor.run(prefix.end, MAX_VALUE, is_body)?;
     // Such as `sk-learn-compatible-estimators`.
     let is_words =
         body.contains(&b'-') && body.iter().all(|&byte| byte.is_ascii_lowercase() || byte == b'-');

@@ -69,6 +69,7 @@ fn known_values_are_masked_in_each_spelling() {
             "«it%27s%20a%20%22b%22%2F%3C%C3%A9%3E» «it%27s+a+%22b%22%2F%3C%C3%A9%3E»",
             r#"+ echo '«it'\''s a "b"/<é>»'"#,
             "«it&apos;s a &quot;b&quot;/&lt;é&gt;»",
+            r#"«it%27s%20a%20%22b%22%2f%3c%c3%a9%3e» «it's a \\\"b\\\"/<é>»"#,
             "«abcd», xabcd abcde abc true «abcd»",
             "«overlap-1-overlap» «overlap-1»«overlap-1»",
         ],
@@ -105,6 +106,9 @@ fn shapes_are_masked_without_knowing_the_value() {
             r#"{"pem":"-----BEGIN PRIVATE KEY-----\n«MHcCAQEEIBkg4LVWM9nuwNSk3yByxZpYRTBnVJk»\n-----END PRIVATE KEY-----\n"}"#,
             "ghp_«0123456789abcdefghijABCDEFGHIJ012345» AKIA«IOSFODNN7EXAMPLE»",
             "?api_key=«a1,b2»&page=2 --db-password=«x» TOKEN='«a b»'; secret_key = «wJalr/K7»",
+            "HTTP_AUTHORIZATION=«Bearer abc»\nAuthorization:«Bearer abc»\n{\"Authorization\":[\"«Bearer abc»\"]}",
+            "{\"password\": \"«,abc»\"} password: Some(\"«abc»\") password=b'«abc»' DB_PASSWORD=$'«a\\tb»'",
+            "password: «my.pass.word»\npassword: «*X7abc»\nhttps://«0123456789abcdef0123456789abcdef01234567»@host/",
             "password: «hunter2»\npassword: «Swordfish»\ntoken: «abc», user: bob",
             r#"{"password": "«a\"b»", "m": "{\"token\":\"«x»\"}", "secret": null}"#,
         ],
@@ -120,6 +124,8 @@ fn code_and_ordinary_output_stay_readable() {
             "let token = next(); let secret = other; token = lexer.next(1)",
             "token: Token\nfn f(token: &str, password: String, secret: Option<u8>, api_key: Key) {",
             "if token == end || token::is(x) { Token => 1 } f(token=token)",
+            "token.c: In function\ntest_token: ok\npub token: Kind\nself.token = token\nlet token = left + b",
+            "token: TokenKind\ndocker://alpine:3@sha256:abc",
             "src/token.rs:12:5 src/token.rs: error\n--- PASS: TestX\npass=12 fail=0",
             "MAX_TOKENS=5 TOKEN_FILE=/x TEST_PASSWORD=postgres TOKEN= make password=[REDACTED]",
             "npm_config_cache task-runner-with-a-long-name-1 sk-learn-compatible-estimators",
@@ -154,12 +160,14 @@ fn a_file_gives_away_a_whole_secret_across_chunks() {
     let mut scan = finder.scan();
     assert_eq!(scan.push(b"service_account password=x first-se"), None);
     assert_eq!(scan.push(b"cret"), Some("A"));
+    let account = json!({"pem": KEY}).to_string();
+    assert_eq!(SecretFinder::new([("C", &*account)]).find_in(KEY.as_bytes()), Some("C"));
 }
 
 /// Text made of the pieces that the rules react to.
 fn fragments() -> impl Strategy<Value = String> {
     const PIECES: &str = "hunter22|hunt|er22|aHVudGVyMjI=|aHVud|GVyMjI=|abcd|x\nyz12|token|Password|\
-        Authorization|://|ghp_|0123456789ABCDEFGHIJKLMN|-----BEGIN PRIVATE KEY-----|-----END|\x1b[1m|\x1b|\\n| |=|=|:|\"|'|\\|,|@|\n|\r|/|é|[|m|1|: |\":\"";
+        Authorization|Some(|b|&|;|://|ghp_|0123456789ABCDEFGHIJKLMN|-----BEGIN PRIVATE KEY-----|-----END|\x1b[1m|\x1b|\\n| |=|=|:|\"|'|\\|,|@|\n|\r|/|é|[|m|1|: |\":\"";
     prop::collection::vec(prop::sample::select(PIECES.split('|').collect::<Vec<_>>()), 0..60)
         .prop_map(|pieces| pieces.concat())
 }
@@ -178,9 +186,9 @@ proptest! {
     fn no_encoding_survives_wrapping(secret in "[!-~]{8,40}", before in "[a-z]{0,40}", width in 16..80usize) {
         let data = format!("{before}{secret} and more");
         for encoded in [STANDARD.encode(&data), URL_SAFE.encode(&data), hex::encode(&data), hex::encode_upper(&data)] {
-            let wrapped = encoded.as_bytes().chunks(width).collect::<Vec<_>>().join(&b'\n');
+            let wrapped = encoded.as_bytes().chunks(width).collect::<Vec<_>>().join(&b"\n  "[..]);
             let out = String::from_utf8(in_chunks(&Redactor::new([&*secret], []), &wrapped, &[7])).unwrap();
-            let left = out.replace(MASK, "").replace('\n', "").len();
+            let left = out.replace(MASK, "").replace(['\n', ' '], "").len();
             prop_assert!(left <= encoded.len() - (secret.len() * 4 / 3 - 1), "{out}");
         }
     }

@@ -20,6 +20,7 @@ pub(super) fn keep(
     run: &RunContext,
     job: usize,
     sandbox: &mut dyn Sandbox,
+    has_passed: bool,
     is_stopped: &dyn Fn() -> bool,
 ) -> Result<(Vec<Artifact>, Option<Error>)> {
     let (job, store) = (&run.pipeline.jobs[job], &run.daemon.store);
@@ -47,7 +48,7 @@ pub(super) fn keep(
         .artifacts
         .iter()
         .zip(matched)
-        .find(|(rule, matched)| !matched && !rule.optional)
+        .find(|(rule, matched)| has_passed && !matched && !rule.optional)
         .map(|(rule, _)| {
             anyhow!(
                 "the artifact `{}` matches nothing; if that may happen, give it `optional: true`",

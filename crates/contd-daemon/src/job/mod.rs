@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use contd_core::pipeline::Job;
 use contd_core::record::{Artifact, JobRecord, JobState, Timestamp, millis};
 use contd_core::schedule::Stop;
-use contd_core::script;
+use contd_core::script::{self, Culprit};
 use contd_runtime::{Command, Exit, Runtime, Sandbox, Signal, Spec};
 use futures_util::FutureExt;
 use tokio::sync::watch;
@@ -90,15 +90,17 @@ impl Execution<'_> {
         if let Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Unrecorded(_))) = halt {
             return Err(halt.setback());
         }
-        let collected = self.collect(sandbox, watchdog.stop_signal()).await;
-        if let Some(halt) = halt {
-            return Err(halt.setback());
+        self.record.exit_code = halt.is_none().then_some(exit.code);
+        let failure =
+            (exit.code != 0).then(|| anyhow::Error::msg(self.describe_failure(&exit)).into());
+        let setback = halt.map(Halt::setback).or(failure);
+        let collected = self.collect(sandbox, setback.is_none(), watchdog.stop_signal()).await;
+        let Some(setback) = setback else { return collected };
+        // A job has one failure message, but no artifact may go missing in silence.
+        if let Err(Setback { message: Some(message), .. }) = collected {
+            self.run.warn(&format!("job `{}`: {message}", self.job.name));
         }
-        self.record.exit_code = Some(exit.code);
-        if exit.code != 0 {
-            return Err(anyhow::Error::msg(self.describe_failure(&exit)).into());
-        }
-        collected
+        Err(setback)
     }
 
     async fn prepare(&mut self) -> Result<(Box<dyn Sandbox>, Command)> {
@@ -199,6 +201,7 @@ impl Execution<'_> {
     async fn collect(
         &mut self,
         mut sandbox: Box<dyn Sandbox>,
+        has_passed: bool,
         stop: watch::Receiver<Option<Stop>>,
     ) -> Result<(), Setback> {
         if self.job.artifacts.is_empty() {
@@ -206,7 +209,7 @@ impl Execution<'_> {
         }
         let (run, index, stopping) = (self.run.clone(), self.index, stop.clone());
         let collected = blocking(move || {
-            artifacts::keep(&run, index, &mut *sandbox, &|| stopping.borrow().is_some())
+            artifacts::keep(&run, index, &mut *sandbox, has_passed, &|| stopping.borrow().is_some())
         })
         .await;
         let (artifacts, problem) = collected.map_err(|error| {
@@ -218,14 +221,16 @@ impl Execution<'_> {
 
     fn describe_failure(&self, exit: &Exit) -> String {
         const MAX_CHARS: usize = 200;
-        let Some(command) = script::failed_command(&self.job.script, &exit.trace, exit.code) else {
-            return format!("the script exited with {}", exit.code);
+        let (lead, command) = match script::culprit(&self.job.script, &exit.trace, exit.code) {
+            Some(Culprit::Command(command)) => ("", command),
+            Some(Culprit::Within(first_line)) => ("the block that starts with ", first_line),
+            None => return format!("the script exited with {}", exit.code),
         };
         // Cutting first could leave half a secret that no longer matches.
         let command = self.run.environment.redactor.text(&command);
         let shown: String = command.chars().take(MAX_CHARS).collect();
         format!(
-            "`{shown}{}` exited with {}",
+            "{lead}`{shown}{}` exited with {}",
             if shown.len() < command.len() { " …" } else { "" },
             exit.code
         )

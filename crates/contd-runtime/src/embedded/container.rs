@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use contd_fs::Stamp;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
@@ -21,6 +22,8 @@ const GONE: &str = "the sandbox ended unexpectedly";
 pub(super) struct Blueprint {
     pub launch: Launch,
     pub nameservers: Vec<SocketAddr>,
+    /// Of the launch's binds and masks. A mount stays with a file when another takes its name.
+    pub mounted: Vec<Option<Stamp>>,
     /// Keeps the layers from being removed.
     pub image: Option<Arc<Image>>,
     pub namespace: Arc<Namespace>,
@@ -28,7 +31,9 @@ pub(super) struct Blueprint {
 
 impl PartialEq for Blueprint {
     fn eq(&self, other: &Self) -> bool {
-        self.launch == other.launch && self.nameservers == other.nameservers
+        self.launch == other.launch
+            && self.nameservers == other.nameservers
+            && self.mounted == other.mounted
     }
 }
 

@@ -34,6 +34,8 @@ const ETC: &[&str] = &[
     "pki/tls/openssl.cnf",
     "pki/ca-trust/extracted",
     "crypto-policies",
+    "maven/m2.conf",
+    "maven/logging",
 ];
 
 #[derive(Default)]
@@ -58,6 +60,14 @@ impl View {
         {
             view.show_system_path(path, skeleton);
         }
+        // Distributions keep parts of each JDK here.
+        let etc = fs::read_dir("/etc").into_iter().flatten().flatten();
+        let mut java: Vec<_> = etc
+            .filter(|entry| entry.file_name().as_bytes().starts_with(b"java"))
+            .map(|entry| entry.path())
+            .collect();
+        java.sort();
+        java.iter().for_each(|path| view.show_system_path(path.clone(), skeleton));
         skeleton.add_file("/etc/passwd", format!("root:x:0:0::{HOME}:/bin/sh\ncontd:x:1000:1000::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"));
         skeleton.add_file("/etc/group", "root:x:0:\ncontd:x:1000:\nnogroup:x:65534:\n");
         skeleton.add(HOME, Node::PARENT);
@@ -84,8 +94,12 @@ impl View {
             programs.push(if path.ends_with("bin") { path.clone() } else { path.join("bin") });
             view.show(path.components().collect(), skeleton);
         }
-        let hidden =
-            hidden.iter().cloned().chain(["/usr/local/etc".into()]).chain(toolchains.credentials);
+        let hidden = hidden
+            .iter()
+            .cloned()
+            .chain(["/usr/local/etc".into()])
+            .chain(toolchains.credentials)
+            .chain(java.iter().map(|java| java.join("management")));
         view.masked = hidden.flat_map(|path| view.aliases(&path)).collect();
 
         // The caller's order decides between versions of a tool, as it does in their shell.
@@ -148,7 +162,7 @@ struct Toolchains {
     home: PathBuf,
     shown: Vec<PathBuf>,
     programs: Vec<PathBuf>,
-    /// Files among `shown` where these tools keep logins.
+    /// Places among `shown` where these tools keep logins.
     credentials: Vec<PathBuf>,
     env: BTreeMap<String, String>,
 }
@@ -178,7 +192,7 @@ impl Toolchains {
 
         let node_versions = fs::read_dir(node).into_iter().flatten().flatten();
         let mut credentials: Vec<_> =
-            node_versions.map(|version| version.path().join("etc/npmrc")).collect();
+            node_versions.map(|version| version.path().join("etc")).collect();
         credentials.extend(["credentials", "credentials.toml"].map(|name| cargo.join(name)));
         credentials.push("/usr/etc/npmrc".into());
 

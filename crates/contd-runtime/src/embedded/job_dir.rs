@@ -151,14 +151,15 @@ impl Mirrors {
         Ok(())
     }
 
-    /// Undoes all that the job did. None of its processes may be left.
-    pub(super) fn reset(&mut self) -> io::Result<()> {
+    /// Undoes all that the job did. None of its processes may be left. Returns the bytes it then holds.
+    pub(super) fn reset(&mut self) -> io::Result<u64> {
         if self.is_broken {
             return Err(io::Error::other("it was only half filled"));
         }
-        let Some((files, owner, since)) = self.lent.take() else { return Ok(()) };
+        let Some((files, owner, since)) = self.lent.take() else { return Ok(0) };
         self.output.remove_changes(since)?;
         self.workspace.remove_changes(since)?;
-        self.workspace.apply(&files.workspace, &*files.contents, owner)
+        self.workspace.apply(&files.workspace, &*files.contents, owner)?;
+        Ok(files.workspace.size() + files.artifacts.size())
     }
 }

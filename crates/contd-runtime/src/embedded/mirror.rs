@@ -5,12 +5,17 @@ use std::io;
 use std::sync::Arc;
 
 use contd_core::tree::{Contents, Node, Tree, TreePath};
-use contd_fs::{Dir, Moment, Owner, Parents, Stamp};
+use contd_core::{Digest, Hasher};
+use contd_fs::{Attributes, Dir, Moment, Owner, Parents, Stamp};
 use rustix::fs::{self, FileType, Gid, Mode, Timespec, Timestamps, Uid};
 
 pub(super) struct Mirror {
     root: Dir,
     owner: Owner,
+    /// The one mtime of all files, so that `make` cannot tell which of them were written again.
+    modified: Timespec,
+    /// On tmpfs, a write through `mmap` leaves no trace in a stamp.
+    must_compare: bool,
     tree: Arc<Tree>,
     /// For each entry of the tree, its stamp as written; `None` if it is missing.
     stamps: Vec<Option<Stamp>>,
@@ -27,7 +32,19 @@ enum Verdict {
 impl Mirror {
     /// `root` must be empty, and belong to root.
     pub(super) fn new(root: Dir) -> Self {
-        Self { root, owner: Owner::default(), tree: Arc::default(), stamps: Vec::new() }
+        let modified = Timespec {
+            tv_sec: rustix::time::clock_gettime(rustix::time::ClockId::Realtime).tv_sec - 1,
+            tv_nsec: 0,
+        };
+        let must_compare = fs::fstatfs(&root).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC);
+        Self {
+            root,
+            modified,
+            must_compare,
+            owner: Owner::default(),
+            tree: Arc::default(),
+            stamps: Vec::new(),
+        }
     }
 
     pub(super) fn root(&self) -> &Dir {
@@ -70,7 +87,12 @@ impl Mirror {
         }
         let missing: Vec<_> = (0..new.len()).filter(|&index| stamps[index].is_none()).collect();
         let entries: Vec<_> = missing.iter().map(|&index| new[index].clone()).collect();
-        let written = contd_fs::write_entries(&self.root, &entries, contents, Some(owner))?;
+        let written = contd_fs::write_entries(
+            &self.root,
+            &entries,
+            contents,
+            Some(Attributes { owner, modified: self.modified }),
+        )?;
         for (index, stamp) in missing.into_iter().zip(written) {
             stamps[index] = Some(stamp);
         }
@@ -116,6 +138,11 @@ impl Mirror {
         let Ok(stat) = parent.stat(name) else { return Ok(Verdict::Changed) };
         let now = Stamp::of(&stat);
         Ok(match node {
+            Node::File { digest, .. }
+                if self.must_compare && digest_of(parent, name).ok() != Some(*digest) =>
+            {
+                Verdict::Changed
+            }
             _ if now == written && written.is_settled_by(since) => Verdict::Intact,
             Node::Dir { mode }
                 if now.inode == written.inode && FileType::from_raw_mode(stat.st_mode).is_dir() =>
@@ -139,6 +166,11 @@ impl Mirror {
         }
         Ok(Stamp::of(&fs::fstat(dir)?))
     }
+}
+
+fn digest_of(dir: &Dir, name: &[u8]) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut dir.read(name)?.0, &mut hasher).map(|_| hasher.finish())
 }
 
 /// Its parent may be gone already.
@@ -176,7 +208,6 @@ mod tests {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
     use std::path::Path;
 
-    use contd_core::Digest;
     use contd_core::tree::Content;
     use proptest::prelude::*;
 

@@ -29,9 +29,9 @@ use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use contd_core::pipeline::{HOST_IMAGE, Network};
 use contd_core::record::RuntimeKind;
-use contd_fs::Home;
+use contd_fs::{Home, Stamp};
 
-use crate::images::Images;
+use crate::images::{Image, Images};
 use crate::{Facts, Runtime, Sandbox, Spec};
 use container::Blueprint;
 pub use helper::{HELPER_COMMAND, run_helper};
@@ -124,10 +124,13 @@ impl Runtime for Embedded {
             let hidden = [&self.private[..], &[spec.workspace.to_owned()]].concat();
             view = host::View::new(spec.caller, &hidden, &mut skeleton)?;
         } else {
-            let found = self
-                .images
-                .resolve(spec.image, spec.pull_unless_since, spec.caller, spec.progress)
-                .await?;
+            // An image that was loaded from a file is not the registry's to replace.
+            let is_fresh = |image: &Image| {
+                !image.is_pulled
+                    || spec.pull_unless_since.is_none_or(|since| image.info.stored_at.0 >= since)
+            };
+            let found =
+                self.images.resolve(spec.image, is_fresh, spec.caller, spec.progress).await?;
             layers = self.images.layer_dirs(&found);
             image = Some(found);
         }
@@ -144,8 +147,15 @@ impl Runtime for Embedded {
             user: user.to_owned(),
             home: env.get("HOME").cloned(),
         };
-        let blueprint =
-            Arc::new(Blueprint { launch, nameservers: resolver.nameservers, image, namespace });
+        let stamp = |path| rustix::fs::stat(path).ok().as_ref().map(Stamp::of);
+        let mounted = launch.binds.iter().chain(&launch.masked).map(stamp).collect();
+        let blueprint = Arc::new(Blueprint {
+            launch,
+            mounted,
+            nameservers: resolver.nameservers,
+            image,
+            namespace,
+        });
         let lease = self.pool.lease(spec.workspace, spec.snapshot, &blueprint).await?;
         let identity = lease.identity();
         env.insert("HOME".to_owned(), identity.home.clone());

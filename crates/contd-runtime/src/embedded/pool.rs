@@ -22,6 +22,8 @@ use crate::{blocking, lock};
 /// The most idle directories of one group, and of all groups.
 const GROUP_SIZE: usize = 12;
 const POOL_SIZE: usize = 32;
+/// The most that idle directories hold, beside the one used last.
+const POOL_BYTES: u64 = 8 << 30;
 /// A larger tree is copied only as often as jobs really run side by side.
 const SMALL_TREE_ENTRIES: usize = 1000;
 const SMALL_TREE_BYTES: u64 = 16 << 20;
@@ -64,6 +66,7 @@ struct PutOff {
 
 struct Slot {
     key: Key,
+    bytes: u64,
     spare: Option<Box<Container>>,
     dir: Arc<JobDir>,
 }
@@ -156,7 +159,7 @@ impl Pool {
         let (reset, spare) =
             tokio::join!(blocking(move || lock(&resetting.mirrors).reset()), launch);
         lock(&self.state)
-            .put_back(&key, reset.is_ok().then(|| Slot { key: key.clone(), spare, dir }));
+            .put_back(&key, reset.ok().map(|bytes| Slot { key: key.clone(), bytes, spare, dir }));
     }
 }
 
@@ -222,6 +225,9 @@ impl State {
             group.nth_back(GROUP_SIZE).or((self.idle.len() > POOL_SIZE).then_some(0))
         {
             self.idle.remove(oldest);
+        }
+        while self.idle.iter().rev().skip(1).map(|slot| slot.bytes).sum::<u64>() > POOL_BYTES {
+            self.idle.remove(0);
         }
     }
 }

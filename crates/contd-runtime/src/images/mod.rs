@@ -13,7 +13,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use contd_core::Digest;
@@ -25,6 +25,11 @@ use tokio::sync::{OwnedMutexGuard, RwLock};
 
 use crate::embedded::Scratch;
 use crate::{ProgressFn, blocking, lock};
+
+/// In a layer's directory: its files, and a mark. `rm -r` by an ordinary user cannot remove all
+/// of the files, but does remove the mark.
+const FILES: &str = "files";
+const WHOLE: &str = "whole";
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const STALE_AFTER_DAYS: u64 = 7;
@@ -42,7 +47,7 @@ pub(crate) struct Image {
     pub user: String,
     /// Lowest first.
     layers: Vec<Digest>,
-    is_pulled: bool,
+    pub is_pulled: bool,
 }
 
 impl Image {
@@ -119,7 +124,7 @@ impl Images {
         caller: &Caller,
         progress: ProgressFn,
     ) -> Result<ImageInfo> {
-        let image = self.resolve(reference, Some(SystemTime::now()), caller, progress).await?;
+        let image = self.resolve(reference, |_| false, caller, progress).await?;
         Ok(image.info.clone())
     }
 
@@ -165,15 +170,12 @@ impl Images {
     pub(crate) async fn resolve(
         self: &Arc<Self>,
         reference: &str,
-        unless_since: Option<SystemTime>,
+        is_fresh: impl Fn(&Image) -> bool,
         caller: &Caller,
         progress: ProgressFn,
     ) -> Result<Arc<Image>> {
         let reference = parse(reference)?;
-        let stored = || {
-            self.stored(&reference)
-                .filter(|image| unless_since.is_none_or(|since| image.info.stored_at.0 >= since))
-        };
+        let stored = || self.stored(&reference).filter(|image| is_fresh(image));
         if let Some(image) = stored() {
             return Ok(image);
         }
@@ -195,7 +197,7 @@ impl Images {
     pub(crate) fn layer_dirs(&self, image: &Image) -> Vec<PathBuf> {
         let mut dirs = Vec::new();
         // An overlay refuses a directory twice, and the upper one hides all of the lower anyway.
-        for dir in image.layers.iter().rev().map(|layer| self.layer_dir(layer)) {
+        for dir in image.layers.iter().rev().map(|layer| self.layer_dir(layer).join(FILES)) {
             let hides_the_rest = unpack::is_opaque(&dir);
             dirs.extend(Some(dir).filter(|dir| !dirs.contains(dir)));
             if hides_the_rest {
@@ -242,14 +244,16 @@ impl Images {
     }
 
     fn has_layer(&self, layer: &Digest) -> bool {
-        self.layer_dir(layer).exists()
+        self.layer_dir(layer).join(WHOLE).exists()
     }
 
     /// Unpacks a layer, compressed or not, and returns its digest. It blocks.
     fn add_layer(&self, layer: impl Read, expected: Option<Digest>) -> Result<Digest> {
         let new = self.scratch.reserve();
         contd_fs::create_private(&new)?;
-        let root = Dir::open(&new)?;
+        let dir = Dir::open(&new)?;
+        dir.create(WHOLE.as_bytes())?;
+        let root = dir.ensure_child(FILES.as_bytes())?;
         let digest = unpack::unpack(layer, &root)?;
         ensure!(
             expected.is_none_or(|expected| expected == digest),
@@ -258,10 +262,12 @@ impl Images {
         // A layer with its name must be whole, also after a power cut.
         rustix::fs::syncfs(&root)?;
         contd_fs::create_private(&self.layers)?;
-        match fs::rename(&*new, self.layer_dir(&digest)) {
-            Err(error) if !self.has_layer(&digest) => Err(error.into()),
-            _ => Ok(digest),
+        let _alone = lock(&self.in_use);
+        if !self.has_layer(&digest) {
+            contd_fs::remove_all(&self.layer_dir(&digest))?;
+            fs::rename(&*new, self.layer_dir(&digest))?;
         }
+        Ok(digest)
     }
 
     fn tag(&self, image: &Image) -> io::Result<()> {

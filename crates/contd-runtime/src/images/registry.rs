@@ -12,7 +12,7 @@ use contd_core::Digest;
 use contd_core::api::Caller;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
+use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -23,6 +23,7 @@ use super::{Image, Images};
 use crate::ProgressFn;
 
 const LAYERS_AT_ONCE: usize = 4;
+const ATTEMPTS: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) async fn pull(
@@ -52,12 +53,13 @@ pub(super) async fn pull(
 
     let layers = manifest.layers.iter().zip(&config.rootfs.diff_ids);
     let missing: Vec<_> = layers.filter(|(_, layer)| !images.has_layer(layer)).collect();
-    let (done, total) = (
+    let (done, total): (_, u64) = (
         Arc::new(AtomicU64::new(0)),
         missing.iter().map(|(blob, _)| blob.size.unsigned_abs()).sum(),
     );
-    let advance: Advance =
-        Arc::new(move |bytes| progress(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total));
+    let advance: Advance = Arc::new(move |bytes| {
+        progress(total.min(done.fetch_add(bytes, Ordering::Relaxed) + bytes), total)
+    });
     let fetches: Vec<_> = missing
         .into_iter()
         .map(|(blob, layer)| {
@@ -83,6 +85,27 @@ async fn fetch_layer(
     if images.has_layer(&layer) {
         return Ok(());
     }
+    // One dropped connection should not cost all the other layers.
+    let mut attempt = 1;
+    loop {
+        match download(images, client, reference, blob, layer, advance.clone()).await {
+            Err(_) if attempt < ATTEMPTS => {
+                tokio::time::sleep(Duration::from_millis(250) * attempt).await
+            }
+            result => return result,
+        }
+        attempt += 1;
+    }
+}
+
+async fn download(
+    images: &Arc<Images>,
+    client: &Client,
+    reference: &Reference,
+    blob: &str,
+    layer: Digest,
+    advance: Advance,
+) -> Result<()> {
     // The stream checks the blob's digest at its end. Giving up cuts it short, which stops the thread.
     let given_up = CancellationToken::new();
     let _on_drop = given_up.drop_guard_ref();
@@ -155,7 +178,14 @@ fn explain(error: &OciDistributionError, registry: &str, has_login: bool) -> any
         OciDistributionError::RegistryError { envelope, .. } => {
             let messages: Vec<_> =
                 envelope.errors.iter().map(|error| error.message.as_str()).collect();
-            anyhow!("{registry} answered: {}; check the image's name and tag", messages.join(", "))
+            let is_limited =
+                envelope.errors.iter().any(|error| error.code == OciErrorCode::Toomanyrequests);
+            let remedy = if is_limited {
+                "wait, or log in for a higher limit"
+            } else {
+                "check the image's name and tag"
+            };
+            anyhow!("{registry} answered: {}; {remedy}", messages.join(", "))
         }
         other => io::Error::other(other.to_string()).into(),
     }

@@ -7,7 +7,7 @@ use contd_core::record::Stream;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::context::{Context, WhichRun};
+use crate::context::{Context, Follow, WhichRun};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -16,9 +16,8 @@ pub(super) struct Args {
     job: String,
     #[command(flatten)]
     which: WhichRun,
-    /// Go on until the job ends
-    #[arg(long)]
-    follow: bool,
+    #[command(flatten)]
+    follow: Follow,
     /// Start at the last N lines
     #[arg(short = 'n', long, value_name = "N")]
     tail: Option<u64>,
@@ -30,7 +29,7 @@ pub(super) struct Args {
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let mut log = context
         .client()?
-        .log(&context.run(&args.which)?, &args.job, args.tail, args.follow)
+        .log(&context.run(&args.which)?, &args.job, args.tail, args.follow.follow)
         .await?;
     let mut unfinished = [(Stream::Stdout, Vec::new()), (Stream::Stderr, Vec::new())];
     while let Some(Output::Log { stream, bytes, .. }) = log.try_next().await? {

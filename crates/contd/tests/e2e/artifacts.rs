@@ -113,4 +113,10 @@ fn fifty_thousand_files_are_collected() {
 fn artifacts_over_the_limit_are_refused() {
     let project = Project::job("truncate -s 21G huge", "artifacts: huge");
     assert!(project.fails().contains("over 20.0 GiB"));
+    project.set_job("truncate -s 21G huge; false", "artifacts: huge");
+    project
+        .contd(&["run"])
+        .exits(1)
+        .says("exited with 1")
+        .says("warning: job `job`: the artifacts are over");
 }

@@ -149,6 +149,20 @@ fn following_waits_for_a_job_that_has_not_started() {
 }
 
 #[test]
+fn another_pipeline_file_makes_the_current_directory_the_workspace() {
+    let project = Project::job("ls", "");
+    project.write("sub/file", "");
+    project
+        .contd(&["-C", "sub", "run", "-f", "../contd.yml"])
+        .exits(0)
+        .says("contd -C sub -f ../contd.yml logs");
+    for logs in ["-f ../contd.yml logs job -f", "logs job --file ../contd.yml"] {
+        assert_eq!(project.sh(&format!("$CONTD -C sub {logs}")), "file\n");
+    }
+    project.contd(&["status"]).exits(2).says("no runs yet");
+}
+
+#[test]
 fn a_pipeline_saved_with_crlf_gives_the_same_result() {
     let project = Project::new("job:\n  script: |\n    echo one\n    echo two");
     let clean = (project.passes(), project.status()["config_digest"].take());

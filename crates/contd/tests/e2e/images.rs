@@ -148,6 +148,7 @@ fn every_kind_of_archive_loads() {
     project.contd(&["image", "load", busybox.to_str().unwrap(), "--tag", "app:1"]).exits(0);
     project.set_job("echo plain", "image: app:1");
     assert_eq!(project.passes(), "plain\n");
+    project.contd(&["run", "--pull"]).exits(0).says("job | plain");
 }
 
 #[test]
@@ -165,6 +166,17 @@ fn a_hundred_layers_stack_and_a_removed_image_outlasts_its_job() {
     project.contd(&["image", "remove", "test"]).exits(0);
     project.contd(&["wait"]).exits(0);
     assert_eq!(project.log("job"), "100\nready\n100\n");
+}
+
+#[test]
+#[ignore = "needs images and subordinate ids"]
+fn a_half_deleted_image_is_loaded_again_whole() {
+    let project = Project::job("ls /etc/shadow", "image: debian:test");
+    let load = format!("$CONTD image load {} --tag debian:test", rootfs("debian").display());
+    project.sh(&format!(
+        r#"{load}; $CONTD daemon stop; find "$CONTD_HOME/cache" -type f -delete || true; {load}"#
+    ));
+    assert_eq!(project.passes(), "/etc/shadow\n");
 }
 
 #[test]

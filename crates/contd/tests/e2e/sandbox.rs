@@ -1,7 +1,7 @@
 //! What a job can see and do.
 
 use crate::harness::image::rootfs;
-use crate::harness::{Outcome, Project};
+use crate::harness::{Outcome, Project, eventually, processes};
 
 /// A script that prints each of `commands` that succeeds.
 fn which_succeed(commands: &[&str]) -> String {
@@ -84,6 +84,20 @@ fn the_host_image_shows_toolchains_and_no_other_part_of_the_home() {
         "id_ed25519\n",
         "the checkout and contd's files stay hidden even so"
     );
+}
+
+#[test]
+fn a_sandbox_that_was_started_ahead_never_shows_a_replaced_toolchain() {
+    let project = Project::job("tool", "");
+    project.configure("host_paths = ['~/sdk']");
+    for version in ["1", "2"] {
+        project.sh(&format!("cd; rm -rf sdk; mkdir -p sdk/bin; echo echo {version} >sdk/bin/tool; chmod +x sdk/bin/tool"));
+        assert_eq!(project.passes().trim(), version);
+        let daemon = project.daemon_pid();
+        eventually("a sandbox is ready", || {
+            processes::below(daemon).iter().any(|(_, name)| name == "contd-init")
+        });
+    }
 }
 
 #[test]

@@ -83,6 +83,10 @@ fn variables_arrive_byte_for_byte() {
 #[test]
 fn the_job_ends_with_its_shell() {
     assert_eq!(Project::job("sleep 1000 & setsid sleep 1000 & echo done", "").passes(), "done\n");
+    assert_eq!(
+        Project::job("sleep 1000 & kill -35 $$", "").fails(),
+        "`sleep 1000 & kill -35 $$` exited with 163"
+    );
 }
 
 #[test]

@@ -71,6 +71,30 @@ fn nothing_a_job_did_reaches_the_checkout_or_the_next_job() {
 }
 
 #[test]
+fn all_sources_are_equally_old_whatever_the_last_job_touched() {
+    let project =
+        Project::job("stat -c %y * | sort -u | wc -l; chmod +x a; touch new; test new -nt b", "");
+    for round in 0..3 {
+        project.sh(&format!("touch a; echo {round} >b"));
+        assert_eq!(project.passes(), "1\n");
+    }
+}
+
+#[test]
+#[ignore = "needs a tmpfs and Python"]
+fn a_write_that_leaves_no_timestamp_is_undone_too() {
+    let disk = tempfile::tempdir_in(crate::harness::real_part("CONTD_TEST_TMPFS")).unwrap();
+    let write =
+        "import mmap; f = open('file', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0]; m[:3] = b'new'";
+    let mut project = Project::job(&format!("cat file; /usr/bin/python3 -c \"{write}\""), "");
+    project.home = disk.path().to_owned();
+    project.write("file", "old");
+    for _ in 0..15 {
+        assert_eq!(project.passes(), "old");
+    }
+}
+
+#[test]
 fn later_edits_never_reach_a_run() {
     let project = Project::new("first: {script: sleep 0.3}\njob: {needs: first, script: cat file}");
     project.write("file", "before");

@@ -11,14 +11,13 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use contd_core::record::Usage;
 use contd_core::script::TRACE_PATH;
-use nix::errno::Errno;
+
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeValLike;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::super::DEFAULT_PATH;
@@ -188,27 +187,26 @@ impl Init {
             )
         })?;
         protocol::send(io::stdin(), &Reply::Started, &[stdout.as_fd(), stderr.as_fd()])?;
-        Ok(Pid::from_raw(child.id().cast_signed()))
+        Ok(Pid::from_child(&child))
     }
 
     /// Reports the command's end once no process is left, so that its files hold still.
     fn reap(&mut self) -> Result<()> {
         let Some(running) = &mut self.running else { return Ok(()) };
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
-                Ok(WaitStatus::Exited(pid, code)) if pid == running.shell => {
-                    running.code = Some(code)
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == running.shell => {
+                    running.code = status
+                        .exit_status()
+                        .or(status.terminating_signal().map(|signal| 128 + signal));
                 }
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == running.shell => {
-                    running.code = Some(128 + signal as i32)
-                }
-                Ok(WaitStatus::StillAlive) => {
+                Ok(None) => {
                     if running.code.is_some() && !running.is_terminating {
                         signal_all(signal::SIGKILL);
                     }
                     return Ok(());
                 }
-                Err(Errno::ECHILD) => break,
+                Err(rustix::io::Errno::CHILD) => break,
                 _ => {}
             }
         }
@@ -230,7 +228,7 @@ impl Init {
 
 fn signal_all(signal: signal::Signal) {
     // It fails only if there is no one left.
-    let _ = signal::kill(Pid::from_raw(-1), signal);
+    let _ = signal::kill(nix::unistd::Pid::from_raw(-1), signal);
 }
 
 fn find_shell(path: &str) -> Result<PathBuf> {

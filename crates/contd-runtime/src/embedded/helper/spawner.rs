@@ -49,8 +49,11 @@ fn prepare_mounts(is_real_root: bool) -> Result<OwnedFd> {
         MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
     )?;
     // libcontainer cannot be told to leave cgroups alone, but does if it may not write to them.
-    rustix::mount::mount("cgroup2", "/sys/fs/cgroup", "cgroup2", MountFlags::RDONLY, None)
-        .context("cgroup2")?;
+    // The tmpfs is there because cgroup2 cannot be mounted directly on itself.
+    for kind in ["tmpfs", "cgroup2"] {
+        rustix::mount::mount(kind, "/sys/fs/cgroup", kind, MountFlags::RDONLY, None)
+            .context(kind)?;
+    }
     if is_real_root {
         // Jobs get the host's own device nodes, and must not `chmod` its /dev/null.
         let dev = rustix::fs::open("/dev", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;

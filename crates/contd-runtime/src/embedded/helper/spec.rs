@@ -30,12 +30,29 @@ const MASKED: &[&str] = &[
 const READ_ONLY: &[&str] =
     &["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
+/// In a user namespace, proc and sysfs must treat access times as the host's mounts do, and
+/// under WSL those are `noatime`.
+fn kernel_mount(at: &str, kind: &str, access: &str) -> Value {
+    let flags = rustix::fs::statvfs(at).map_or(libc::ST_RELATIME, |mount| mount.f_flag.bits());
+    let (mut options, mut source) = (vec![access, "nosuid", "nodev", "noexec"], kind.to_owned());
+    if flags & (libc::ST_RELATIME | libc::ST_NODIRATIME) != libc::ST_RELATIME {
+        let named = [(libc::ST_NOATIME, "noatime"), (libc::ST_NODIRATIME, "nodiratime")];
+        options.extend(named.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, name)| name));
+        options
+            .extend((flags & (libc::ST_NOATIME | libc::ST_RELATIME) == 0).then_some("strictatime"));
+        // libcontainer sets these options too late, unless it has to fall back to mount(2). A
+        // source too long for fsconfig(2) makes it do that.
+        source = format!("{kind:_<256}");
+    }
+    json!({"destination": at, "type": kind, "source": source, "options": options})
+}
+
 pub(super) fn config(launch: &Launch, job_dir: &Path) -> Value {
     let mount = |at: &str, kind: &str, options: &[&str]| json!({"destination": at, "type": kind, "source": kind, "options": options});
     let bind = |at: &Path, source: &Path, options: &[&str]| json!({"destination": at.to_string_lossy(), "type": "bind", "source": source.to_string_lossy(), "options": options});
     let shown = |path: &Path| bind(path, path, &["rbind", "rro", "rnosuid", "rnodev"]);
     let mut mounts = vec![
-        mount("/proc", "proc", &["nosuid", "nodev", "noexec"]),
+        kernel_mount("/proc", "proc", "rw"),
         mount("/dev", "tmpfs", &["nosuid", "mode=755", "size=128m"]),
         mount(
             "/dev/pts",
@@ -46,7 +63,7 @@ pub(super) fn config(launch: &Launch, job_dir: &Path) -> Value {
         // A new sysfs can be mounted only in a network namespace of our own.
         match launch.network {
             Network::Host => shown("/sys".as_ref()),
-            _ => mount("/sys", "sysfs", &["nosuid", "nodev", "noexec", "ro"]),
+            _ => kernel_mount("/sys", "sysfs", "ro"),
         },
         bind(WORKSPACE.as_ref(), &job_dir.join("workspace"), &["bind"]),
         bind("/output".as_ref(), &job_dir.join("output"), &["bind"]),

@@ -30,6 +30,9 @@ pub(super) async fn relay(
     // The SYN is answered only once the real connection stands, so the job learns the truth.
     let Ok(far) = TcpStream::connect(target).await else { return super::refuse(&tun, flow, &syn) };
     let _ = far.set_nodelay(true);
+    // The job's own keepalives end here, and would never notice a peer lost in a suspend.
+    let _ = rustix::net::sockopt::set_socket_keepalive(&far, true)
+        .and_then(|()| rustix::net::sockopt::set_tcp_keepidle(&far, Duration::from_secs(60)));
     let mut stack = Stack::new(flow);
     let handle = stack.listen(flow);
     Connection { stack, handle, far, far_end: None, job_has_finished: false }
