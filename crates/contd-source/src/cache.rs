@@ -32,6 +32,8 @@ pub(crate) struct Cache {
     path: PathBuf,
     dir: Dir,
     pub known: Known,
+    /// A path that Git last reported as edited.
+    pub edited: Option<Vec<u8>>,
     pub objects: Arc<Objects>,
     snapshots: Vec<Weak<Snapshot>>,
 }
@@ -53,7 +55,7 @@ impl Cache {
         let (_, known, sizes) = saved.unwrap_or_default();
         let dir = Dir::open(&path)?;
         let objects = Arc::new(Objects::new(&dir, sizes)?);
-        Ok(Self { path, dir, known, objects, snapshots: Vec::new() })
+        Ok(Self { path, dir, known, edited: None, objects, snapshots: Vec::new() })
     }
 
     pub(crate) fn save(self) -> io::Result<()> {

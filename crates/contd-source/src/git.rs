@@ -1,6 +1,7 @@
 //! Asks the system's Git what a checkout holds, so that every rule of the user's applies.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -20,10 +21,39 @@ pub struct Checkout {
     pub dirty: bool,
 }
 
+#[derive(Default)]
+struct Status {
+    revision: Option<String>,
+    branch: Option<String>,
+    /// One tracked path that differs from HEAD, from the top of the checkout.
+    edited: Option<Vec<u8>>,
+}
+
+impl Status {
+    fn parse(porcelain: &[u8]) -> Self {
+        let mut status = Self::default();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        for record in porcelain.split(|&byte| byte == 0) {
+            let path_after = |fields: usize| {
+                record.splitn(fields + 1, |&byte| byte == b' ').last().map(<[u8]>::to_vec)
+            };
+            if let Some(revision) = record.strip_prefix(b"# branch.oid ") {
+                status.revision = (revision != b"(initial)").then(|| text(revision));
+            } else if let Some(branch) = record.strip_prefix(b"# branch.head ") {
+                status.branch = (branch != b"(detached)").then(|| text(branch));
+            } else if record.starts_with(b"1 ") {
+                status.edited = path_after(8);
+            } else if record.starts_with(b"u ") {
+                status.edited = path_after(10);
+            }
+        }
+        status
+    }
+}
+
 pub(crate) struct Repository<'a> {
     /// The directory to list, at or below the top of the checkout.
     dir: &'a Path,
-    top: &'a Path,
     git_dir: PathBuf,
 }
 
@@ -36,7 +66,7 @@ impl<'a> Repository<'a> {
         // In a worktree or a submodule, `.git` is a file that names the directory.
         let pointer = fs::read_to_string(top.join(".git")).unwrap_or_default();
         let git_dir = top.join(pointer.strip_prefix("gitdir:").map_or(".git", str::trim));
-        git_dir.join("HEAD").exists().then_some(Self { dir: top, top, git_dir })
+        git_dir.join("HEAD").exists().then_some(Self { dir: top, git_dir })
     }
 
     /// Differs whenever HEAD or the index has moved. `None` while Git is changing them.
@@ -46,51 +76,65 @@ impl<'a> Repository<'a> {
     }
 
     /// Tracked files, even if ignored or deleted, and untracked ones that are not ignored. A
-    /// repository inside this one is listed as its directory.
+    /// repository inside this one is listed as its directory. Also tells whether any is untracked.
     pub(crate) fn list(
         &self,
         env: &BTreeMap<String, String>,
-    ) -> Result<(Vec<TreePath>, Checkout), Error> {
-        let status = [
-            "status",
-            "--porcelain=v2",
-            "-z",
-            "--branch",
-            "--no-ahead-behind",
-            "--no-renames",
-            "-uall",
-            "--",
-            ".",
-        ];
-        let status = self.start(&status, env)?;
-        let tracked = self.start(&["ls-files", "-z"], env).and_then(|git| self.finish(git));
-        let status = self.finish(status)?;
-
-        let mut paths: Vec<_> =
-            tracked?.split(|&byte| byte == 0).filter_map(TreePath::new).collect();
-        let mut checkout = Checkout::default();
-        let prefix = self.dir.strip_prefix(self.top).unwrap_or(self.dir).join("");
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        for record in status.split(|&byte| byte == 0).filter(|record| !record.is_empty()) {
-            if let Some(revision) = record.strip_prefix(b"# branch.oid ") {
-                checkout.revision = (revision != b"(initial)").then(|| text(revision));
-            } else if let Some(branch) = record.strip_prefix(b"# branch.head ") {
-                checkout.branch = (branch != b"(detached)").then(|| text(branch));
-            } else if !record.starts_with(b"#") {
-                checkout.dirty = true;
-                let untracked = record
-                    .strip_prefix(b"? ")
-                    .and_then(|path| path.strip_prefix(prefix.as_os_str().as_bytes()));
-                paths.extend(
-                    untracked
-                        .and_then(|path| TreePath::new(path.strip_suffix(b"/").unwrap_or(path))),
-                );
-            }
-        }
-        Ok((paths, checkout))
+    ) -> Result<(Vec<TreePath>, bool), Error> {
+        let listed = self.finish(self.start(
+            &["ls-files", "-zt", "--cached", "--others", "--exclude-standard"],
+            None,
+            env,
+        )?)?;
+        let records =
+            || listed.split(|&byte| byte == 0).filter_map(|record| record.split_at_checked(2));
+        let paths = records()
+            .filter_map(|(_, path)| TreePath::new(path.strip_suffix(b"/").unwrap_or(path)));
+        Ok((paths.collect(), records().any(|(tag, _)| tag == b"? ")))
     }
 
-    fn start(&self, args: &[&str], env: &BTreeMap<String, String>) -> Result<Child, Error> {
+    /// Like [`Self::list`], with the state of the checkout.
+    ///
+    /// To call it clean Git must look at every file, but one file shows that it is dirty. `edited`
+    /// remembers one from look to look, as it is likely to be edited still.
+    pub(crate) fn describe(
+        &self,
+        env: &BTreeMap<String, String>,
+        edited: &mut Option<Vec<u8>>,
+    ) -> Result<(Vec<TreePath>, Checkout), Error> {
+        let start_status = |path: Option<&[u8]>| {
+            let pathspec = path.map_or(b".".to_vec(), |path| [b":(top,literal)", path].concat());
+            let args = [
+                "status",
+                "--porcelain=v2",
+                "-z",
+                "--branch",
+                "--no-ahead-behind",
+                "--no-renames",
+                "-uno",
+                "--",
+            ];
+            self.start(&args, Some(OsStr::from_bytes(&pathspec)), env)
+        };
+        let guess = edited.take();
+        let status = start_status(guess.as_deref())?;
+        let listed = self.list(env);
+        let mut status = self.finish(status).map(|status| Status::parse(&status));
+        let (paths, has_untracked) = listed?;
+        if guess.is_some() && !status.as_ref().is_ok_and(|status| status.edited.is_some()) {
+            status = self.finish(start_status(None)?).map(|status| Status::parse(&status));
+        }
+        let Status { revision, branch, edited: found } = status?;
+        *edited = found;
+        Ok((paths, Checkout { revision, branch, dirty: has_untracked || edited.is_some() }))
+    }
+
+    fn start(
+        &self,
+        args: &[&str],
+        last: Option<&OsStr>,
+        env: &BTreeMap<String, String>,
+    ) -> Result<Child, Error> {
         // Given a bare name, `Command` would fork the whole daemon to search the caller's PATH.
         let dirs =
             env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str).split(':');
@@ -112,6 +156,7 @@ impl<'a> Repository<'a> {
                 "core.checkStat=minimal",
             ])
             .args(args)
+            .args(last)
             .current_dir(self.dir)
             .env_clear()
             .envs(env)

@@ -16,21 +16,29 @@ fn is_reserved(name: &[u8]) -> bool {
     matches!(name, b".git" | b".contd")
 }
 
-/// Lists `dir`, which is the workspace or a repository inside it, by paths from the workspace.
-pub(crate) fn list(
+/// `edited` is as for [`Repository::describe`].
+pub(crate) fn of_workspace(
     request: &Request<'_>,
-    dir: &Path,
     repository: Option<&Repository<'_>>,
+    edited: &mut Option<Vec<u8>>,
 ) -> Result<(Vec<TreePath>, Option<Checkout>), Error> {
-    let (mut paths, checkout) =
-        match repository.map(|repository| repository.list(request.env)).transpose()? {
+    let (paths, checkout) =
+        match repository.map(|repository| repository.describe(request.env, edited)).transpose()? {
             // Git lists nothing in a directory that it ignores, such as one below a home of dotfiles.
             Some((paths, checkout)) if !paths.is_empty() => (paths, Some(checkout)),
-            _ => (walk(dir)?, None),
+            _ => (walk(request.workspace)?, None),
         };
-    if let Some(prefix) = relative(dir, request.workspace) {
-        paths.iter_mut().for_each(|path| *path = prefix.join(path));
-    }
+    Ok((wanted(request, paths)?, checkout))
+}
+
+/// The files of the repository at `dir` in the workspace, if there is one.
+pub(crate) fn of_submodule(request: &Request<'_>, dir: &TreePath) -> Result<Vec<TreePath>, Error> {
+    let top = request.workspace.join(dir.as_path());
+    let Some(repository) = Repository::at(&top) else { return Ok(Vec::new()) };
+    wanted(request, repository.list(request.env)?.0.iter().map(|path| dir.join(path)).collect())
+}
+
+fn wanted(request: &Request<'_>, mut paths: Vec<TreePath>) -> Result<Vec<TreePath>, Error> {
     paths.sort();
     paths.dedup();
 
@@ -61,7 +69,7 @@ pub(crate) fn list(
             && !excluded.iter().any(|excluded| path.as_path().starts_with(excluded.as_path()))
             && (ignores.is_empty() || !ignored())
     });
-    Ok((paths, checkout))
+    Ok(paths)
 }
 
 fn relative(path: &Path, base: &Path) -> Option<TreePath> {

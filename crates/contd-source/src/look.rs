@@ -79,7 +79,7 @@ fn look(
 ) -> Result<Look, Error> {
     let root =
         Dir::open(request.workspace).map_err(|error| Error::Unreadable(error.to_string()))?;
-    let (mut paths, checkout) = listing::list(request, request.workspace, repository)?;
+    let (mut paths, checkout) = listing::of_workspace(request, repository, &mut cache.edited)?;
     let (mut seen, mut dirs) = (Vec::new(), BTreeSet::new());
     while !paths.is_empty() {
         if seen.len() + paths.len() > MAX_FILES {
@@ -98,10 +98,7 @@ fn look(
             .iter()
             .filter(|seen| checkout.is_some() && seen.node.as_ref().is_some_and(Node::is_dir))
         {
-            let dir = request.workspace.join(dir.path.as_path());
-            if let Some(inner) = Repository::at(&dir) {
-                paths.extend(listing::list(request, &dir, Some(&inner))?.0);
-            }
+            paths.extend(listing::of_submodule(request, &dir.path)?);
         }
         seen.extend(found);
     }

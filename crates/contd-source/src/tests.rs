@@ -102,14 +102,24 @@ fn a_tracked_directory_that_became_a_link_is_not_followed() {
 
 #[test]
 fn the_checkout_says_its_revision_and_whether_it_is_dirty() {
-    let fixture = Fixture::new("echo 1 >f; init");
+    let fixture = Fixture::new("echo 1 | tee f >'g *'; init");
     let clean = fixture.take("w").unwrap().checkout.clone().unwrap();
     assert_eq!(
         (clean.branch.as_deref(), clean.revision.map(|id| id.len()), clean.dirty),
         (Some("main"), Some(40), false)
     );
-    fixture.sh("echo 2 >f");
-    assert!(fixture.take("w").unwrap().checkout.as_ref().unwrap().dirty);
+    for (change, dirty) in [
+        ("echo 22 >f", true),
+        ("true", true),
+        ("git checkout -q f; rm g*", true),
+        ("git checkout -q .", false),
+        ("touch new", true),
+        ("git add new", true),
+        ("git rm -qf new", false),
+    ] {
+        fixture.sh(change);
+        assert_eq!(fixture.take("w").unwrap().checkout.as_ref().unwrap().dirty, dirty, "{change}");
+    }
 }
 
 #[test]
