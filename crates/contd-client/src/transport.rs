@@ -17,6 +17,8 @@ use tokio_util::io::ReaderStream;
 use crate::{Client, Error, Result};
 
 const ATTEMPTS: usize = 5;
+/// Marks a connection that ended before the daemon had read the whole request.
+const UNREAD: io::ErrorKind = io::ErrorKind::ConnectionReset;
 
 pub(crate) struct Call {
     method: Method,
@@ -29,13 +31,14 @@ pub(crate) fn protocol(error: impl ToString) -> Error {
 }
 
 impl Client {
-    /// Turns to the next daemon if this one is leaving, or died while it was only being read.
+    /// Turns to the next daemon if this one is leaving, or died with nothing done.
     pub(crate) async fn send(&self, call: Call) -> Result<Incoming> {
         for _ in 1..ATTEMPTS {
             match call.send(self.connect()?).await {
                 // Its socket is gone by the time it says so.
                 Err(Error::Api(ApiError { kind: ErrorKind::Leaving, .. })) => {}
-                Err(Error::Connection(_)) if call.method == Method::GET => {}
+                Err(Error::Connection(error))
+                    if call.method == Method::GET || error.kind() == UNREAD => {}
                 answer => return answer,
             }
         }
@@ -88,12 +91,21 @@ impl Call {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(socket).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
-        let response = sender.send_request(request).await.map_err(io::Error::other)?;
+        let response = sender.send_request(request).await.map_err(unanswered)?;
         if response.status().is_success() {
             return Ok(response.into_body());
         }
         Err(Error::Api(json(response.into_body()).await?))
     }
+}
+
+/// A Unix socket is reset, and not just closed, exactly when its peer leaves bytes unread.
+fn unanswered(error: hyper::Error) -> io::Error {
+    let cause =
+        std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    let is_unread = error.is_canceled()
+        || cause.is_some_and(|cause| matches!(cause.kind(), UNREAD | io::ErrorKind::BrokenPipe));
+    io::Error::new(if is_unread { UNREAD } else { io::ErrorKind::Other }, error)
 }
 
 pub(crate) async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T> {

@@ -86,22 +86,18 @@ fn take_lock(home: &Home) -> Result<File> {
 }
 
 async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -> Result<()> {
-    let dir = home.state.join("store");
-    let store = Store::open(&dir).with_context(|| {
-        format!("cannot open the records in {}; move them away to start afresh", dir.display())
-    })?;
-    match store.recover().await {
-        Ok(0) => {}
-        Ok(runs) => tracing::info!("closed {runs} runs that the last daemon left unfinished"),
-        Err(error) => {
-            return Err(error)
-                .context("cannot close the runs that the last daemon left unfinished");
-        }
+    let runtime = Embedded::new(namespace, &home)?;
+    let mut store = open_store(&home).await;
+    if store.is_err() {
+        // What the last daemon's jobs left may be what fills the disk.
+        runtime.finish_cleaning().await;
+        store = open_store(&home).await;
     }
+    let store = store?;
     let daemon = Arc::new(Daemon {
         store,
         sources: Sources::new(home.cache.join("sources")),
-        runtime: Embedded::new(namespace, &home)?,
+        runtime,
         slots: Default::default(),
         active: Default::default(),
         dispatchers: Default::default(),
@@ -131,6 +127,20 @@ async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -
     daemon.runtime.shut_down().await;
     put_away(&daemon).await;
     Ok(())
+}
+
+async fn open_store(home: &Home) -> Result<Store> {
+    let dir = home.state.join("store");
+    let store = Store::open(&dir)
+        .with_context(|| format!("cannot open the records in {}", dir.display()))?;
+    let closed = store
+        .recover()
+        .await
+        .context("cannot close the runs that the last daemon left unfinished")?;
+    if closed > 0 {
+        tracing::info!("closed {closed} runs that the last daemon left unfinished");
+    }
+    Ok(store)
 }
 
 fn listen(home: &Home) -> Result<tokio::net::UnixListener> {

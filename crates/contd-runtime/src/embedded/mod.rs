@@ -77,10 +77,15 @@ impl Embedded {
         self.pool.drop_spares();
     }
 
+    /// Waits for the removals under way.
+    pub async fn finish_cleaning(&self) {
+        self.scratch.settle().await;
+    }
+
     /// Removes every job directory and unused layer, and returns when they are gone.
     pub async fn shut_down(&self) {
         self.pool.close();
-        self.scratch.settle().await;
+        self.finish_cleaning().await;
         if let Err(error) = self.images.sweep().await {
             tracing::warn!("cannot remove unused layers: {error}");
         }

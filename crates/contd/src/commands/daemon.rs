@@ -43,7 +43,12 @@ pub(super) fn run(context: &Context, command: Command) -> Result<ExitCode> {
 }
 
 fn serve(detached: Vec<PathBuf>) -> Result<ExitCode> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // Reporting that the log cannot be written would panic, just when the disk is full.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     let Ok([config_file, state, cache]) = <[_; 3]>::try_from(detached) else {
         let home = context::home()?;
         let greeting = format!("Listening on {}\n", home.socket().display());

@@ -112,6 +112,19 @@ fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted
 }
 
 #[test]
+fn a_run_submitted_as_the_daemon_dies_goes_to_the_next_once() {
+    let project = Project::job("sleep 1000", "");
+    for _ in 0..10 {
+        project.contd(&["run", "-d"]).exits(0);
+        processes::signal(project.daemon_pid(), Signal::KILL);
+    }
+    assert_eq!(
+        (&project.status()["run"], &project.status()["state"]),
+        (&10.into(), &"interrupted".into())
+    );
+}
+
+#[test]
 fn an_acknowledged_cancel_outlives_the_daemon() {
     let project = Project::job(STUBBORN, "");
     let mut run = project.spawn(&["run"]);
@@ -136,11 +149,22 @@ fn stopping_the_daemon_interrupts_its_runs() {
 
 #[test]
 #[ignore = "needs a small disk"]
-fn a_job_is_stopped_before_the_disk_is_full() {
+fn a_job_is_stopped_before_the_disk_is_full_and_can_be_cancelled_after() {
     let disk = tempfile::tempdir_in(crate::harness::real_part("CONTD_TEST_SMALL_DISK")).unwrap();
     let mut project = Project::job("while :; do head -c 1M /dev/zero >>big; sleep 0.01; done", "");
     project.home = disk.path().to_owned();
     assert!(project.fails().contains("disk has less than"));
     project.set_job("echo again", "");
     eventually("there is room again", || project.contd(&["run"]).code == Some(0));
+
+    project.configure("limits.min_free_disk = 0");
+    project.set_job("echo ready; sleep 1000", "");
+    project.start();
+    let daemon = project.daemon_pid();
+    project.sh(r#"cat /dev/zero >"$CONTD_HOME/filler" || true"#);
+    project.contd(&["cancel"]).exits(3).says("disk is full");
+    eventually("the job is stopped all the same", || processes::of_jobs(daemon).is_empty());
+    project.sh(r#"rm "$CONTD_HOME/filler""#);
+    assert_ne!(project.contd(&["wait"]).code, Some(0));
+    assert_eq!(project.log("job"), "ready\n");
 }
