@@ -60,12 +60,9 @@ pub(super) async fn pull(
     let advance: Advance = Arc::new(move |bytes| {
         progress(total.min(done.fetch_add(bytes, Ordering::Relaxed) + bytes), total)
     });
-    let fetches: Vec<_> = missing
-        .into_iter()
-        .map(|(blob, layer)| {
-            fetch_layer(images, &client, reference, &blob.digest, *layer, advance.clone())
-        })
-        .collect();
+    let repository = Repository { images, client, reference, advance };
+    let fetches: Vec<_> =
+        missing.into_iter().map(|(blob, layer)| repository.fetch(&blob.digest, *layer)).collect();
     stream::iter(fetches).buffer_unordered(LAYERS_AT_ONCE).try_collect::<()>().await?;
     let size = manifest.layers.iter().map(|blob| blob.size.unsigned_abs()).sum();
     Ok(config.image(reference, digest.parse()?, size, true))
@@ -73,49 +70,39 @@ pub(super) async fn pull(
 
 type Advance = Arc<dyn Fn(u64) + Send + Sync>;
 
-async fn fetch_layer(
-    images: &Arc<Images>,
-    client: &Client,
-    reference: &Reference,
-    blob: &str,
-    layer: Digest,
+struct Repository<'a> {
+    images: &'a Arc<Images>,
+    client: Client,
+    reference: &'a Reference,
     advance: Advance,
-) -> Result<()> {
-    let _turn = images.turn(layer.hex()).await;
-    if images.has_layer(&layer) {
-        return Ok(());
-    }
-    // One dropped connection should not cost all the other layers.
-    let mut attempt = 1;
-    loop {
-        match download(images, client, reference, blob, layer, advance.clone()).await {
-            Err(_) if attempt < ATTEMPTS => {
-                tokio::time::sleep(Duration::from_millis(250) * attempt).await
-            }
-            result => return result,
-        }
-        attempt += 1;
-    }
 }
 
-async fn download(
-    images: &Arc<Images>,
-    client: &Client,
-    reference: &Reference,
-    blob: &str,
-    layer: Digest,
-    advance: Advance,
-) -> Result<()> {
-    // The stream checks the blob's digest at its end. Giving up cuts it short, which stops the thread.
-    let given_up = CancellationToken::new();
-    let _on_drop = given_up.drop_guard_ref();
-    let bytes = client.pull_blob_stream(reference, blob).await?.stream;
-    let bytes = bytes
-        .inspect_ok(move |bytes| advance(bytes.len() as u64))
-        .take_until(given_up.clone().cancelled_owned());
-    let (images, reader) = (images.clone(), SyncIoBridge::new(StreamReader::new(Box::pin(bytes))));
-    let unpacked = tokio::task::spawn_blocking(move || images.add_layer(reader, Some(layer)));
-    unpacked.await?.map(drop).with_context(|| format!("layer {blob}"))
+impl Repository<'_> {
+    async fn fetch(&self, blob: &str, layer: Digest) -> Result<()> {
+        let _turn = self.images.turn(layer.hex()).await;
+        // One dropped connection should not cost all the other layers.
+        for attempt in 1..ATTEMPTS {
+            if self.images.has_layer(&layer) || self.download(blob, layer).await.is_ok() {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(250) * attempt).await;
+        }
+        self.download(blob, layer).await.with_context(|| format!("layer {blob}"))
+    }
+
+    async fn download(&self, blob: &str, layer: Digest) -> Result<()> {
+        // The stream checks the blob's digest at its end. Giving up cuts it short, which stops
+        // the thread.
+        let given_up = CancellationToken::new();
+        let _on_drop = given_up.drop_guard_ref();
+        let (images, advance) = (self.images.clone(), self.advance.clone());
+        let bytes = self.client.pull_blob_stream(self.reference, blob).await?.stream;
+        let bytes = bytes
+            .inspect_ok(move |bytes| advance(bytes.len() as u64))
+            .take_until(given_up.clone().cancelled_owned());
+        let reader = SyncIoBridge::new(StreamReader::new(Box::pin(bytes)));
+        tokio::task::spawn_blocking(move || images.add_layer(reader, Some(layer))).await?.map(drop)
+    }
 }
 
 fn client(protocol: ClientProtocol, registry: &str, caller: &Caller) -> Result<Client> {
