@@ -11,18 +11,10 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Moment(i64);
 
 impl Moment {
-    pub fn now() -> Self {
-        Self::read(ClockId::Realtime)
-    }
-
     /// The earliest ctime that a change from now on can get. File systems use the kernel's tick,
     /// which lags the real time.
     pub fn this_tick() -> Self {
-        Self::read(ClockId::RealtimeCoarse)
-    }
-
-    fn read(clock: ClockId) -> Self {
-        let time = clock_gettime(clock);
+        let time = clock_gettime(ClockId::RealtimeCoarse);
         Self::new(time.tv_sec, time.tv_nsec)
     }
 
@@ -35,7 +27,7 @@ impl Moment {
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
-    pub changed: Moment,
+    changed: Moment,
     modified: Moment,
 }
 

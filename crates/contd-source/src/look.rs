@@ -29,18 +29,21 @@ pub(crate) fn until_settled(
         let repository = Repository::containing(request.workspace);
         let fingerprint =
             || repository.as_ref().map_or(Some(Default::default()), Repository::fingerprint);
-        let (started, before) = (Moment::now(), fingerprint());
+        let before = fingerprint();
         let look = look(request, repository.as_ref(), cache)?;
         let git_is_still = before.is_some() && before == fingerprint();
         // If nothing has changed since the start, this is the tree of that moment.
-        if git_is_still && look.last_change.is_some_and(|change| change < started) {
+        if git_is_still && look.is_settled {
             return Ok((look.tree, look.checkout));
         }
-        if let Some((tree, checkout)) = &previous {
-            changing = differences(tree, &look.tree);
-            // With one busy file, such as a log, it is the tree of the moment that file was read.
-            if *checkout == look.checkout && changing.len() <= usize::from(git_is_still) {
-                return Ok((look.tree, look.checkout));
+        if let Some((tree, checkout)) = previous {
+            let changed_before = std::mem::replace(&mut changing, differences(&tree, &look.tree));
+            // One file may be busy, as a log is. If all the others stood still from the look
+            // before to the look after, the middle look is the tree of the moment it read that file.
+            let has_one_busy_file =
+                git_is_still && changing.len() == 1 && changing == changed_before;
+            if checkout == look.checkout && (changing.is_empty() || has_one_busy_file) {
+                return Ok((tree, checkout));
             }
         }
         previous = Some((look.tree, look.checkout));
@@ -60,8 +63,8 @@ fn differences(old: &Tree, new: &Tree) -> Vec<String> {
 struct Look {
     tree: Tree,
     checkout: Option<Checkout>,
-    /// The latest ctime; `None` if a file changed while it was read.
-    last_change: Option<Moment>,
+    /// Whether all that it saw was older than the look itself.
+    is_settled: bool,
 }
 
 struct Seen {
@@ -77,6 +80,7 @@ fn look(
     repository: Option<&Repository<'_>>,
     cache: &mut Cache,
 ) -> Result<Look, Error> {
+    let started = Moment::this_tick();
     let root =
         Dir::open(request.workspace).map_err(|error| Error::Unreadable(error.to_string()))?;
     let (mut paths, checkout) = listing::of_workspace(request, repository, &mut cache.edited)?;
@@ -117,8 +121,12 @@ fn look(
         |parents, dir| stat(parents, dir, cache),
     )?;
     let top = Stamp::of(&rustix::fs::fstat(&root).map_err(io::Error::from)?);
-    let mut last_change =
-        seen.iter().chain(&dirs).map(|seen| seen.stamp.changed).chain([top.changed]).max();
+    let mut is_settled = seen
+        .iter()
+        .chain(&dirs)
+        .map(|seen| seen.stamp)
+        .chain([top])
+        .all(|stamp| stamp.is_settled_by(started));
     let (mut entries, mut unread) = (Vec::with_capacity(seen.len()), Vec::new());
     for mut seen in seen {
         match seen.node.take() {
@@ -141,7 +149,7 @@ fn look(
             Ok(Some(((seen.path.clone(), seen.stamp, seen.mode, is_unchanged), stored)))
         },
     )?;
-    last_change = last_change.filter(|_| copied.len() == unread.len());
+    is_settled &= copied.len() == unread.len();
     // One failed write may be of content that another file counts on, so nothing is noted then.
     let copied = copied
         .into_iter()
@@ -151,10 +159,10 @@ fn look(
         if is_unchanged && stamp.is_settled_by(tick) {
             cache.known.insert(path.clone(), (stamp, digest));
         }
-        last_change = last_change.filter(|_| is_unchanged);
+        is_settled &= is_unchanged;
         entries.push((path, Node::File { digest, size, mode }));
     }
-    Ok(Look { tree: Tree::new(entries), checkout, last_change })
+    Ok(Look { tree: Tree::new(entries), checkout, is_settled })
 }
 
 fn stat(parents: &mut Parents<'_>, path: &TreePath, cache: &Cache) -> io::Result<Option<Seen>> {

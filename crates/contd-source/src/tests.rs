@@ -185,6 +185,15 @@ fn files_that_change_together_are_never_seen_apart() {
 }
 
 #[test]
+fn one_file_that_never_stops_growing_does_not_block_a_snapshot() {
+    let fixture = Fixture::new(
+        r#"mkdir ../bin; touch log; init
+        printf '#!/bin/sh\necho more >>log; exec %s "$@"' "$(command -v git)" >../bin/git; chmod +x ../bin/git"#,
+    );
+    assert!(read(&fixture.take("w").unwrap(), "log").starts_with("more\n"));
+}
+
+#[test]
 fn a_directory_that_moves_after_the_listing_is_found_at_its_new_place() {
     let fixture = Fixture::new(
         r#"mkdir ../bin src; touch src/f; init

@@ -281,7 +281,7 @@ mod tests {
                 on_disk(root, root, &mut entries);
                 prop_assert_eq!(&Tree::new(entries), &*tree);
 
-                let written = Moment::now();
+                let written = Moment::this_tick();
                 while let_time_pass && Moment::this_tick() <= written {
                     std::thread::yield_now();
                 }
