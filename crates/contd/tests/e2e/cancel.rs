@@ -7,6 +7,12 @@ use crate::harness::{Project, eventually, processes, read_until};
 const HANGS: &str = "job: {script: 'sleep 1000 & setsid sleep 1000 & echo ready; wait'}\nlater: {needs: job, script: 'true'}";
 const STUBBORN: &str = "trap 'echo asked' TERM; echo ready; while :; do sleep 1000 || true; done";
 
+/// Whether any process has a mount of the project's.
+fn has_mounts(project: &Project) -> bool {
+    let name = project.temp.path().file_name().unwrap().to_str().unwrap();
+    processes::read_all("mountinfo").iter().any(|(_, mounts)| mounts.contains(name))
+}
+
 #[test]
 fn cancel_is_idempotent_and_local_to_its_workspace() {
     let project = Project::new(HANGS);
@@ -88,20 +94,14 @@ fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted
     let project = Project::new(HANGS);
     project.start();
     let daemon = project.daemon_pid();
-    let mounted = |(_, mounts): &(i32, String)| {
-        mounts.contains(project.temp.path().file_name().unwrap().to_str().unwrap())
-    };
     let before = processes::below(daemon);
-    assert!(
-        processes::of_jobs(daemon).len() == 3
-            && processes::read_all("mountinfo").iter().any(mounted)
-    );
+    assert!(processes::of_jobs(daemon).len() == 3 && has_mounts(&project));
 
     processes::signal(daemon, Signal::KILL);
     eventually("its processes are gone", || {
         before.iter().all(|&(pid, _)| !processes::is_alive(pid))
     });
-    assert!(!processes::read_all("mountinfo").iter().any(mounted));
+    assert!(!has_mounts(&project));
     assert_eq!(project.states(), ["interrupted", "interrupted", "skipped"]);
     assert_eq!(project.log("job"), "ready\n");
     project.contd(&["wait"]).exits(1);
@@ -112,7 +112,7 @@ fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted
 }
 
 #[test]
-fn a_run_submitted_as_the_daemon_dies_goes_to_the_next_once() {
+fn a_run_submitted_as_the_daemon_dies_goes_to_the_next_once_and_nothing_is_left() {
     let project = Project::job("sleep 1000", "");
     for _ in 0..10 {
         project.contd(&["run", "-d"]).exits(0);
@@ -122,6 +122,18 @@ fn a_run_submitted_as_the_daemon_dies_goes_to_the_next_once() {
         (&project.status()["run"], &project.status()["state"]),
         (&10.into(), &"interrupted".into())
     );
+    eventually("no sandbox is left", || !has_mounts(&project));
+}
+
+#[test]
+fn a_sandbox_whose_directory_goes_while_it_starts_is_not_left_half_built() {
+    let project = Project::new(
+        &(0..60).map(|job| format!("j{job}: {{script: 'true'}}\n")).collect::<String>(),
+    );
+    project.contd(&["run", "-d", "-j", "4"]).exits(0);
+    project.sh(r#"$CONTD wait >../ended & while ! test -s ../ended; do rmdir "$CONTD_HOME"/cache/jobs/*/*/bundle 2>/dev/null || sleep 0.005; done"#);
+    project.contd(&["daemon", "stop"]).exits(0);
+    eventually("no sandbox is left", || !has_mounts(&project));
 }
 
 #[test]

@@ -18,6 +18,7 @@ use libcontainer::workload::{
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::Signal;
 use rustix::mount::{MountFlags, mount};
+use rustix::process::set_parent_process_death_signal;
 
 use super::super::protocol::{self, Inbox, Launch, Reply, Request};
 use super::{init, interface, kernel, spec};
@@ -60,11 +61,15 @@ fn launch() -> Result<()> {
     mount_root(&launch.layers, &scratch, &bundle.join(spec::ROOT))?;
     fs::write(bundle.join("config.json"), spec::config(&launch, &job_dir).to_string())?;
 
+    let (mut serving, until_serving) = io::pipe()?;
     let builder =
         ContainerBuilder::new("job".to_owned(), SyscallType::default()).with_root_path(&bundle)?;
     let (mut container, _) =
         builder.with_executor(Init(launch)).as_init(&bundle).with_systemd(false).build()?;
-    Ok(container.start()?)
+    container.start()?;
+    // Init would die with this process until it has let go of that, and closed its copy.
+    drop(until_serving);
+    Ok(io::copy(&mut serving, &mut io::sink()).map(drop)?)
 }
 
 fn mount_root(layers: &[PathBuf], scratch: &Path, target: &Path) -> Result<()> {
@@ -95,11 +100,16 @@ struct Init(Launch);
 
 impl Executor for Init {
     fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
+        set_parent_process_death_signal(None)
+            .map_err(|error| ExecutorError::Execution(error.into()))?;
         init::run(&self.0)
     }
 
+    /// Next, libcontainer has this process wait for the shim's word. If the shim fails first, it
+    /// must not wait for ever.
     fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
-        Ok(())
+        set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+            .map_err(|error| ExecutorValidationError::ArgValidationError(error.to_string()))
     }
 
     fn setup_envs(&self, _: HashMap<String, String>) -> Result<(), ExecutorSetEnvsError> {
