@@ -11,9 +11,10 @@ use std::process::Command;
 use std::sync::Arc;
 
 use contd_core::api::{
-    ApiError, DaemonInfo, ImageInfo, ImageQuery, Output, Progress, PullRequest, RegistriesRequest,
-    RunQuery, RunRequest,
+    ApiError, Caller, DaemonInfo, ImageInfo, ImageQuery, Output, Progress, PullRequest,
+    RegistriesRequest, RunQuery, RunRequest,
 };
+use contd_core::inspect::{Finding, Inspection};
 use contd_core::record::{Run, RunSummary};
 use contd_fs::Home;
 use futures_util::stream::BoxStream;
@@ -71,6 +72,15 @@ impl Client {
     /// Returns once the run is on disk.
     pub async fn submit(&self, request: &RunRequest) -> Result<Run> {
         json(self.send(Call::new(Method::POST, "/v1/runs").json(request)?).await?).await
+    }
+
+    /// `request` selects one job.
+    pub async fn inspect(&self, request: &RunRequest) -> Result<Inspection> {
+        json(self.send(Call::new(Method::POST, "/v1/inspect").json(request)?).await?).await
+    }
+
+    pub async fn examine(&self, caller: &Caller) -> Result<Vec<Finding>> {
+        json(self.send(Call::new(Method::POST, "/v1/doctor").json(caller)?).await?).await
     }
 
     /// Newest first.

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 use crate::config::Config;
-use crate::record::{Event, Run, Stream, Timestamp};
+use crate::record::{Event, Run, RuntimeKind, Stream, Timestamp};
 
 /// Carries the client's version. Requests without it, such as curl's, are always served.
 pub const VERSION_HEADER: &str = "contd-version";
 
 /// The caller's variables that contd itself needs, to run Git, find toolchains and reach
-/// registries. None of them is passed on to a job.
+/// registries and remotes. None of them is passed on to a job.
 pub const CALLER_VARIABLES: &[&str] = &[
     "HOME",
     "PATH",
@@ -24,6 +24,14 @@ pub const CALLER_VARIABLES: &[&str] = &[
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_SYSTEM",
     "GIT_CONFIG_NOSYSTEM",
+    "GIT_SSH",
+    "GIT_SSH_COMMAND",
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+    "SSH_AUTH_SOCK",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "XDG_CACHE_HOME",
+    "XDG_RUNTIME_DIR",
     "SUDO_UID",
     "CARGO_HOME",
     "RUSTUP_HOME",
@@ -33,6 +41,7 @@ pub const CALLER_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "HTTPS_PROXY",
     "https_proxy",
+    "http_proxy",
     "NO_PROXY",
     "no_proxy",
 ];
@@ -46,6 +55,22 @@ pub struct Caller {
     pub config: Config,
     /// By registry host.
     pub logins: BTreeMap<String, Login>,
+    pub engine: Engine,
+}
+
+/// The caller's Docker or Podman engine. The client chooses it once, and the daemon tries no other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    Socket(PathBuf),
+    /// Why there is none that contd can use, and what to do.
+    Unavailable(String),
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self::Unavailable("the request names no engine in `caller.engine`".to_owned())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,6 +92,8 @@ pub struct RunRequest {
     pub secrets: BTreeMap<String, String>,
     /// Left out of the snapshot.
     pub secret_file: Option<PathBuf>,
+    /// `None` chooses for each job.
+    pub runtime: Option<RuntimeKind>,
     pub allow_privileged: bool,
     pub pull: bool,
     pub caller: Caller,
@@ -111,6 +138,10 @@ pub struct RegistriesRequest {
     /// Count stored images too.
     #[serde(default)]
     pub pull: bool,
+    #[serde(default)]
+    pub runtime: Option<RuntimeKind>,
+    #[serde(default)]
+    pub engine: Engine,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

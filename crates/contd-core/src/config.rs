@@ -34,6 +34,13 @@ pub struct Limits {
     pub min_free_disk: ByteSize,
 }
 
+impl Limits {
+    /// What must stay free on a disk of this size. A small one is not all reserve.
+    pub fn disk_reserve(&self, disk_size: u64) -> u64 {
+        self.min_free_disk.as_u64().min(disk_size / 4)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

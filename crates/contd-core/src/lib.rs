@@ -5,6 +5,7 @@ pub mod api;
 pub mod config;
 mod digest;
 pub mod dotenv;
+pub mod inspect;
 pub mod pipeline;
 pub mod record;
 pub mod redact;

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::pipeline::{Job, Network, Visibility};
+use crate::pipeline::{Confinement, Job, Visibility};
 use crate::redact::Redacted;
 use crate::tree::{Node, TreePath};
 
@@ -64,6 +64,9 @@ pub struct JobRecord {
     pub duration_ms: Option<u64>,
     pub runtime: Option<RuntimeKind>,
     pub image: ImageRecord,
+    /// What it ran on, if not the run's own source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<RemoteSource>,
     pub env: BTreeMap<String, Redacted>,
     pub policy: Policy,
     pub usage: Usage,
@@ -87,10 +90,15 @@ impl JobRecord {
             duration_ms: None,
             runtime: None,
             image: ImageRecord { reference: redactor.text(&job.image), digest: None },
+            source: job.remote.as_ref().map(|remote| RemoteSource {
+                repo: redactor.text(&remote.shown()),
+                reference: redactor.text(&remote.reference),
+                revision: None,
+                digest: None,
+            }),
             env: BTreeMap::new(),
             policy: Policy {
-                sandbox: Profile::Standard,
-                network: job.network,
+                confinement: job.confinement,
                 user: None,
                 working_dir: redactor.text(&job.working_dir),
                 timeout_ms: millis(job.timeout),
@@ -111,12 +119,37 @@ pub enum JobKind {
 #[serde(rename_all = "snake_case")]
 pub enum RuntimeKind {
     Embedded,
+    /// Podman too, which speaks the same API.
+    Docker,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Profile {
-    Standard,
+impl fmt::Display for RuntimeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Embedded => "embedded",
+            Self::Docker => "docker",
+        })
+    }
+}
+
+/// Something that contd made in a container engine, and has to remove.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EngineObject {
+    pub socket: std::path::PathBuf,
+    /// Otherwise a container.
+    pub is_volume: bool,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemoteSource {
+    /// Less any login.
+    pub repo: Redacted,
+    #[serde(rename = "ref")]
+    pub reference: Redacted,
+    /// The commit, once it is fetched.
+    pub revision: Option<Redacted>,
+    pub digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,8 +162,8 @@ pub struct ImageRecord {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
-    pub sandbox: Profile,
-    pub network: Network,
+    #[serde(flatten)]
+    pub confinement: Confinement,
     /// `uid:gid`, once the image is resolved.
     pub user: Option<Redacted>,
     pub working_dir: Redacted,

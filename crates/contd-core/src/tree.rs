@@ -139,6 +139,11 @@ impl Tree {
         Self(merged.into_iter().collect())
     }
 
+    /// This tree as the directory `dir` of another.
+    pub fn under(&self, dir: &TreePath) -> Self {
+        Self::new(self.0.iter().map(|(path, node)| (dir.join(path), node.clone())).collect())
+    }
+
     /// The bytes in all its files.
     pub fn size(&self) -> u64 {
         self.0.iter().map(|(_, node)| node.size()).sum()
@@ -175,6 +180,16 @@ pub trait Contents: Send + Sync {
 pub enum Content {
     Bytes(Vec<u8>),
     File(fs::File),
+}
+
+impl Content {
+    pub fn copy_to(self, target: &mut impl io::Write) -> io::Result<u64> {
+        match self {
+            Self::Bytes(bytes) => target.write_all(&bytes).map(|()| bytes.len() as u64),
+            // Between files this is `copy_file_range`, which reflinks where the file system can.
+            Self::File(mut file) => io::copy(&mut file, target),
+        }
+    }
 }
 
 #[cfg(test)]

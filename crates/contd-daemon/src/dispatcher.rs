@@ -1,44 +1,43 @@
 //! The one task that owns a run: it feeds the scheduler, and does what that says.
 
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
 
-use contd_core::api::Caller;
-use contd_core::pipeline::Pipeline;
 use contd_core::record::{JobRecord, JobState, RunState};
 use contd_core::schedule::{Action, Input, Schedule, Stop};
-use contd_source::Snapshot;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
 use contd_store::RunKey;
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::Daemon;
 use crate::activity::Busy;
-use crate::environment::Environment;
-use crate::job::{self, Kept};
+use crate::job::{self, Ahead, Kept};
+use crate::plan::Plan;
 
-/// What all jobs of a run share.
+/// What all jobs of a run share: its plan, and what has become of it.
 pub(crate) struct RunContext {
-    pub daemon: Arc<Daemon>,
+    plan: Plan,
     pub key: RunKey,
-    pub workspace: PathBuf,
-    pub caller: Caller,
-    pub parallelism: usize,
-    pub pull_unless_since: Option<SystemTime>,
-    pub pipeline: Pipeline,
-    pub environment: Environment,
-    pub snapshot: Arc<Snapshot>,
     /// For each job that has ended with artifacts, those.
     pub kept: Vec<OnceLock<Kept>>,
-    pub _busy: Busy,
+    pub ahead: Ahead,
+    _busy: Busy,
+}
+
+impl std::ops::Deref for RunContext {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
 }
 
 impl RunContext {
-    pub(crate) fn queued_record(&self, job: usize) -> JobRecord {
-        JobRecord::queued(&self.pipeline.jobs[job], &self.environment.redactor)
+    pub(crate) fn new(plan: Plan, key: RunKey) -> Self {
+        let kept = plan.pipeline.jobs.iter().map(|_| OnceLock::new()).collect();
+        Self { key, kept, ahead: Ahead::new(&plan), _busy: plan.daemon.activity.begin(), plan }
     }
 
     /// Like every write that is not awaited, it is stored before any that follows.
@@ -49,6 +48,7 @@ impl RunContext {
 
 pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceiver<Stop>) {
     let state = drive(&run, stops).await;
+    run.ahead.close();
     let daemon = &run.daemon;
     // Until this is stored the run reads as running, so a full disk is waited out. If the daemon
     // leaves first, the next one closes the run.
@@ -105,6 +105,7 @@ async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) 
                     });
                 }
                 Action::Settle { job, state } => {
+                    run.ahead.forgo(job);
                     // If this fails, finishing the run settles the job.
                     let record = JobRecord { state, ..run.queued_record(job) };
                     drop(run.daemon.store.update_job(run.key, job as u32, record, Vec::new()));

@@ -6,6 +6,8 @@ use contd_core::api::RunRequest;
 use contd_core::pipeline::Job;
 use contd_core::redact::{Redacted, Redactor, SecretFinder, is_maskable, is_sensitive};
 
+use crate::plan::Purpose;
+
 pub(crate) struct Environment {
     /// From `-e`.
     overrides: BTreeMap<String, String>,
@@ -16,7 +18,11 @@ pub(crate) struct Environment {
 
 impl Environment {
     /// Takes the variables out of `request`, or says what is wrong with them.
-    pub(crate) fn new(jobs: &[Job], request: &mut RunRequest) -> Result<Self, String> {
+    pub(crate) fn new(
+        jobs: &[Job],
+        request: &mut RunRequest,
+        purpose: Purpose,
+    ) -> Result<Self, String> {
         let (overrides, mut secrets) =
             (std::mem::take(&mut request.env), std::mem::take(&mut request.secrets));
         let wanted: BTreeSet<&str> =
@@ -24,7 +30,7 @@ impl Environment {
         secrets.retain(|name, _| wanted.contains(name.as_str()));
 
         let mut problems = Vec::new();
-        for name in wanted {
+        for name in wanted.into_iter().filter(|_| purpose == Purpose::Run) {
             match secrets.get(name).map(|value| value.trim()) {
                 None if overrides.contains_key(name) => problems.push(format!(
                     "the secret {name} cannot come from `-e`, which other users can see; export it, or use `--secret-file`"
@@ -51,6 +57,7 @@ impl Environment {
         let mut masked: BTreeSet<&str> = secrets.values().map(String::as_str).collect();
         masked.extend(request.caller.logins.values().map(|login| login.password.as_str()));
         for job in jobs {
+            masked.extend(job.remote.as_ref().and_then(|remote| remote.password()));
             let written = job.env.iter().map(|(name, value)| (&**name, &**value));
             let variables = written
                 .chain(overrides.iter().map(|(name, value)| (name.as_str(), value.as_str())));
@@ -62,6 +69,10 @@ impl Environment {
         let secret_finder =
             SecretFinder::new(secrets.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         Ok(Self { overrides, secrets, redactor, secret_finder })
+    }
+
+    pub(crate) fn has_secret(&self, name: &str) -> bool {
+        self.secrets.contains_key(name)
     }
 
     /// Lays the job's own variables over `base`.

@@ -1,6 +1,6 @@
 //! The daemon: one for each user and home. It runs pipelines, and serves the API on a Unix socket.
 //!
-//! A run goes one way: `submit` checks it, snapshots the workspace and records it; its
+//! A run goes one way: its `plan` checks it and snapshots the workspace; `submit` records it; its
 //! `dispatcher` asks the scheduler what to start; each `job` runs in a sandbox, and all that it
 //! produces is redacted and stored; `api` serves only what is stored.
 
@@ -9,8 +9,11 @@ mod api;
 mod dispatcher;
 mod environment;
 mod export;
+mod inspect;
 mod job;
 mod lifecycle;
+mod plan;
+mod runtimes;
 mod slots;
 mod submit;
 
@@ -21,21 +24,32 @@ use std::sync::Arc;
 use contd_core::api::Progress;
 use contd_core::schedule::Stop;
 use contd_fs::Home;
+pub use contd_runtime::HELPER_COMMAND;
 use contd_runtime::ProgressFn;
-use contd_runtime::embedded::Embedded;
-pub use contd_runtime::embedded::{HELPER_COMMAND, run_helper};
-use contd_source::Sources;
+use contd_source::{Launcher, Remotes, Sources};
 use contd_store::{RunKey, Store};
 pub use lifecycle::{detach, run};
 use tokio::sync::{Mutex, broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+const LAUNCHER_STAGE: &str = "launcher";
+
+/// What the binary must do when its first argument is [`HELPER_COMMAND`]. `stage` is its second.
+pub fn run_helper(stage: Option<&str>) -> anyhow::Result<()> {
+    if stage == Some(LAUNCHER_STAGE) {
+        Ok(Launcher::serve()?)
+    } else {
+        contd_runtime::run_helper(stage)
+    }
+}
+
 struct Daemon {
     home: Home,
     store: Store,
     sources: Sources,
-    runtime: Embedded,
+    remotes: Remotes,
+    runtimes: runtimes::Runtimes,
     slots: slots::Slots,
     /// How to reach each run's dispatcher. It is held while a run is first stored, so that a run
     /// that can be found in the store can be found here.

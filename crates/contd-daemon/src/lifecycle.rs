@@ -3,19 +3,22 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use contd_core::schedule::Stop;
 use contd_fs::Home;
+use contd_runtime::docker::Engines;
 use contd_runtime::embedded::{Embedded, Namespace};
-use contd_source::Sources;
+use contd_source::{Launcher, Remotes, Sources};
 use contd_store::Store;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Daemon, api, blocking};
+use crate::runtimes::Runtimes;
+use crate::{Daemon, HELPER_COMMAND, LAUNCHER_STAGE, api, blocking};
 
 /// After this long with nothing to do, the daemon lets go of what it kept ready.
 const REST_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -54,9 +57,12 @@ pub fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
         Rlimit { current: most.map(|most| most.min(1 << 16)), maximum: most },
     )?;
 
-    let namespace = Namespace::enter();
+    let mut launcher = std::process::Command::new("/proc/self/exe");
+    launcher.arg0("contd").args([HELPER_COMMAND, LAUNCHER_STAGE]);
+    let launcher = Launcher::start(launcher).context("cannot start a helper process")?;
+    let namespace = Namespace::enter(&home);
     let threads = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let served = threads.block_on(serve(home, namespace, ready));
+    let served = threads.block_on(serve(home, launcher, namespace, ready));
     threads.shutdown_background();
     // The next daemon may start only when this process is gone, threads and all.
     std::mem::forget(lock);
@@ -85,19 +91,26 @@ fn take_lock(home: &Home) -> Result<File> {
     bail!("another daemon holds {} and does not answer; end that process", path.display())
 }
 
-async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -> Result<()> {
-    let runtime = Embedded::new(namespace, &home)?;
+async fn serve(
+    home: Home,
+    launcher: Launcher,
+    namespace: Result<Namespace>,
+    ready: impl FnOnce(),
+) -> Result<()> {
+    let engines = Arc::new(Engines::default());
+    let embedded = Embedded::new(namespace, &home, engines.clone())?;
     let mut store = open_store(&home).await;
     if store.is_err() {
         // What the last daemon's jobs left may be what fills the disk.
-        runtime.finish_cleaning().await;
+        embedded.finish_cleaning().await;
         store = open_store(&home).await;
     }
     let store = store?;
     let daemon = Arc::new(Daemon {
+        runtimes: Runtimes::new(embedded, engines, &store)?,
         store,
         sources: Sources::new(home.cache.join("sources")),
-        runtime,
+        remotes: Remotes::new(home.cache.join("remotes"), launcher),
         slots: Default::default(),
         active: Default::default(),
         dispatchers: Default::default(),
@@ -116,6 +129,8 @@ async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -
         _ = interrupt.recv() => {}
         () = daemon.leaving.cancelled() => {}
         () = long_idle(&daemon) => {}
+        // The next command gets a daemon that works.
+        () = daemon.runtimes.embedded.lost() => tracing::warn!("the process that starts sandboxes has ended"),
     }
     daemon.leave();
     for dispatcher in daemon.active.lock().await.values() {
@@ -124,7 +139,7 @@ async fn serve(home: Home, namespace: Result<Namespace>, ready: impl FnOnce()) -
     daemon.dispatchers.close();
     daemon.dispatchers.wait().await;
     let _ = tokio::time::timeout(LAST_WORDS, server).await;
-    daemon.runtime.shut_down().await;
+    daemon.runtimes.shut_down().await;
     put_away(&daemon).await;
     Ok(())
 }
@@ -156,7 +171,7 @@ fn listen(home: &Home) -> Result<tokio::net::UnixListener> {
 async fn long_idle(daemon: &Arc<Daemon>) {
     loop {
         while !daemon.activity.stays_idle_for(REST_AFTER).await {}
-        daemon.runtime.drop_spares();
+        daemon.runtimes.rest().await;
         put_away(daemon).await;
         if daemon.activity.stays_idle_for(LEAVE_AFTER).await {
             return;

@@ -21,6 +21,12 @@ impl AsFd for Dir {
     }
 }
 
+impl From<OwnedFd> for Dir {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
 impl Dir {
     /// Opens a path that the user or contd chose. Only here are links followed.
     pub fn open(path: &Path) -> io::Result<Self> {

@@ -5,6 +5,7 @@
 
 mod dir;
 mod home;
+mod mirror;
 mod remove;
 mod stamp;
 mod write;
@@ -16,9 +17,10 @@ use std::path::Path;
 
 pub use dir::{Dir, Parents};
 pub use home::Home;
+pub use mirror::Mirror;
 pub use remove::remove_all;
 pub use stamp::{Moment, Stamp};
-pub use write::{Attributes, Owner, write_entries};
+pub use write::{Attributes, Owner, write_entries, write_streamed};
 
 /// Entries that one thread takes at a time. Less than this is not worth waking another.
 pub const BATCH: usize = 256;

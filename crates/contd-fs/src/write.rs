@@ -1,14 +1,18 @@
 //! Writes the entries of a tree to disk.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read};
 
-use contd_core::tree::{Content, Contents, Node, TreePath};
+use contd_core::Digest;
+use contd_core::tree::{Contents, Node, TreePath};
 use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use crate::{Dir, Parents, Stamp};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,
@@ -25,8 +29,19 @@ impl Owner {
 #[derive(Clone, Copy)]
 pub struct Attributes {
     pub owner: Owner,
-    pub modified: Timespec,
+    pub modified: Option<Timespec>,
 }
+
+impl Attributes {
+    /// One mtime for all files, in the past, so that `make` finds none newer than another.
+    pub fn a_moment_ago() -> Timespec {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        Timespec { tv_sec: now.tv_sec - 1, tv_nsec: 0 }
+    }
+}
+
+/// Writes a file's bytes, given its digest and size.
+type Fill<'a> = dyn FnMut(&mut File, &Digest, u64) -> io::Result<u64> + 'a;
 
 /// Writes sorted `entries` under `root`, and returns their stamps. A file or link in the way is
 /// replaced, never written through; a directory in the way of one is an error.
@@ -35,6 +50,49 @@ pub fn write_entries(
     entries: &[(TreePath, Node)],
     contents: &dyn Contents,
     attributes: Option<Attributes>,
+) -> io::Result<Vec<Stamp>> {
+    within_dirs(root, entries, attributes, || {
+        crate::in_batches(entries, |batch| {
+            write_batch(root, batch, attributes, &mut |file, digest, size| {
+                contents.open(digest, size)?.copy_to(file)
+            })
+        })
+    })
+}
+
+/// Like [`write_entries`], where `stream` holds the files' bytes one after the other.
+pub fn write_streamed(
+    root: &Dir,
+    entries: &[(TreePath, Node)],
+    stream: &mut dyn Read,
+    attributes: Option<Attributes>,
+) -> io::Result<Vec<Stamp>> {
+    within_dirs(root, entries, attributes, || {
+        write_batch(root, entries, attributes, &mut |file, _, size| {
+            io::copy(&mut stream.take(size), file)
+        })
+    })
+}
+
+fn write_batch(
+    root: &Dir,
+    batch: &[(TreePath, Node)],
+    attributes: Option<Attributes>,
+    fill: &mut Fill<'_>,
+) -> io::Result<Vec<Stamp>> {
+    let mut parents = root.parents();
+    let write = |(path, node): &(TreePath, Node)| {
+        write_entry(&mut parents, path, node, fill, attributes).map_err(crate::at(path.as_path()))
+    };
+    batch.iter().map(write).collect()
+}
+
+/// Creates the directories among `entries`, has `write` fill them, and sets their modes.
+fn within_dirs(
+    root: &Dir,
+    entries: &[(TreePath, Node)],
+    attributes: Option<Attributes>,
+    write: impl FnOnce() -> io::Result<Vec<Stamp>>,
 ) -> io::Result<Vec<Stamp>> {
     let dirs = || entries.iter().filter(|(_, node)| node.is_dir());
     let mut parents = root.parents();
@@ -46,14 +104,7 @@ pub fn write_entries(
             created.push((path, node));
         }
     }
-    let stamps = crate::in_batches(entries, |batch| {
-        let mut parents = root.parents();
-        let write = |(path, node): &(TreePath, Node)| {
-            write_entry(&mut parents, path, node, contents, attributes)
-                .map_err(crate::at(path.as_path()))
-        };
-        batch.iter().map(write).collect()
-    })?;
+    let stamps = write()?;
     // Last and innermost first, as a mode may forbid writing.
     for (path, node) in created.into_iter().rev() {
         if let Node::Dir { mode } = node {
@@ -82,7 +133,7 @@ fn write_entry(
     parents: &mut Parents<'_>,
     path: &TreePath,
     node: &Node,
-    contents: &dyn Contents,
+    fill: &mut Fill<'_>,
     attributes: Option<Attributes>,
 ) -> io::Result<Stamp> {
     let (dir, name) = parents.of(path)?;
@@ -91,18 +142,18 @@ fn write_entry(
         Node::Link { target } => replacing(dir, name, || Ok(fs::symlinkat(&**target, dir, name)?))?,
         Node::File { digest, size, mode } => {
             let mut file = replacing(dir, name, || dir.create(name))?;
-            match contents.open(digest, *size)? {
-                Content::Bytes(bytes) => file.write_all(&bytes)?,
-                // This is `copy_file_range`, which reflinks where the file system can.
-                Content::File(mut source) => io::copy(&mut source, &mut file).map(drop)?,
+            if fill(&mut file, digest, *size)? != *size {
+                return Err(io::Error::other("its stored copy is cut short"));
             }
             fs::fchmod(&file, Mode::from_raw_mode(*mode))?;
         }
     }
     if let Some(Attributes { owner, modified }) = attributes {
         owner.give(dir, name)?;
-        let times = Timestamps { last_access: modified, last_modification: modified };
-        fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        if let Some(modified) = modified {
+            let times = Timestamps { last_access: modified, last_modification: modified };
+            fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
     }
     Ok(Stamp::of(&dir.stat(name)?))
 }

@@ -3,12 +3,17 @@
 //!
 //! Errors here become a job's failure message, so they say what to do next.
 
+mod agent;
+mod collect;
+pub mod docker;
 pub mod embedded;
 pub mod images;
+mod init;
+mod kernel;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -16,19 +21,41 @@ use std::time::SystemTime;
 use anyhow::Result;
 use async_trait::async_trait;
 use contd_core::api::Caller;
-use contd_core::pipeline::{ArtifactRule, Network};
+use contd_core::inspect::Finding;
+use contd_core::pipeline::{ArtifactRule, Confinement};
 use contd_core::record::{RuntimeKind, Usage};
 use contd_core::tree::{Contents, Tree, TreePath};
 use contd_core::{Digest, lock};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncRead;
 
+/// The first argument that makes the binary a helper.
+pub const HELPER_COMMAND: &str = "internal-helper";
+
+const HOSTNAME: &str = "contd";
+/// The kernel's default.
+const CPU_PERIOD_MICROS: i64 = 100_000;
+const GONE: &str = "the sandbox ended unexpectedly";
+const LIMITS_WORK: &str = "`resources` and `sandbox: restricted` are enforced";
+
+/// Runs with its line to the daemon as standard input, until that closes. `stage` is the argument
+/// after [`HELPER_COMMAND`].
+pub fn run_helper(stage: Option<&str>) -> Result<()> {
+    if stage == Some(agent::STAGE) { agent::run() } else { embedded::run_spawner(stage) }
+}
+
 #[async_trait]
 pub trait Runtime: Send + Sync {
     fn kind(&self) -> RuntimeKind;
 
-    /// Fails, with the remedy, if this machine cannot run a job with this network.
-    fn check(&self, network: Network) -> Result<()>;
+    /// How many sandboxes are worth creating before their jobs are due.
+    fn lead(&self) -> usize;
+
+    /// Fails, with the remedy, unless it can give a job all of this.
+    async fn check(&self, needs: &Needs<'_>, caller: &Caller) -> Result<()>;
+
+    /// What works here, and how to mend what does not. The first is whether it runs at all.
+    async fn examine(&self, caller: &Caller) -> Vec<Finding>;
 
     /// Fetches the image if need be. Dropping the future gives up cleanly.
     async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>>;
@@ -38,6 +65,9 @@ pub trait Runtime: Send + Sync {
 #[async_trait]
 pub trait Sandbox: Send {
     fn facts(&self) -> &Facts;
+
+    /// Whether one that was created ahead is still what `create` would give.
+    async fn is_current(&mut self) -> bool;
 
     async fn put(&mut self, files: Files) -> Result<()>;
 
@@ -57,17 +87,37 @@ pub trait Sandbox: Send {
 /// Told the bytes done so far, and the bytes in all.
 pub type ProgressFn = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
-pub struct Spec<'a> {
-    /// Only tells which sandboxes are likely to hold the same files, and what to hide.
-    pub workspace: &'a Path,
-    pub snapshot: &'a Tree,
+/// The part of a job that decides which runtimes can run it.
+#[derive(PartialEq)]
+pub struct Needs<'a> {
     pub image: &'a str,
-    /// Pull the image again unless it was stored after this.
-    pub pull_unless_since: Option<SystemTime>,
     pub user: Option<&'a str>,
-    pub network: Network,
+    pub confinement: Confinement,
+}
+
+pub struct Spec<'a> {
+    /// Only tells what to hide and, with `source`, which sandboxes are likely to hold the same files.
+    pub workspace: &'a Path,
+    /// Names where the files come from.
+    pub source: &'a str,
+    pub snapshot: &'a Tree,
+    pub gets_artifacts: bool,
+    pub image: &'a str,
+    pub fetch: Fetch,
+    pub user: Option<&'a str>,
+    pub confinement: Confinement,
     pub caller: &'a Caller,
     pub progress: ProgressFn,
+}
+
+/// When to ask a registry for an image.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fetch {
+    /// Fail with [`images::NotStored`] instead.
+    Never,
+    IfMissing,
+    /// Again, unless it was pulled after this.
+    UnlessSince(SystemTime),
 }
 
 /// What a [`Spec`] turned out to mean.
@@ -79,6 +129,26 @@ pub struct Facts {
     pub gid: u32,
     /// Something about the image that its user should know.
     pub notice: Option<String>,
+    /// Paths of the host that it shows, and those within them that it hides.
+    pub shown: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Facts {
+    fn new(mut env: BTreeMap<String, String>, identity: &init::Identity) -> Self {
+        env.entry("PATH".to_owned()).or_insert_with(|| init::DEFAULT_PATH.to_owned());
+        env.insert("HOME".to_owned(), identity.home.clone());
+        let (uid, gid) = (identity.uid, identity.gid);
+        Self {
+            image_digest: None,
+            env,
+            uid,
+            gid,
+            notice: None,
+            shown: Vec::new(),
+            hidden: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -115,6 +185,16 @@ pub struct Exit {
     /// What the program wrote to [`contd_core::script::TRACE_PATH`].
     pub trace: String,
     pub usage: Usage,
+    /// A limit that the command ran into, whether or not that ended it.
+    pub limit: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    Memory,
+    Processes,
+    Tmp,
+    Output,
 }
 
 pub type Visitor<'a> = dyn FnMut(Found<'_>, FoundKind<'_>) -> Result<()> + 'a;

@@ -81,7 +81,7 @@ impl<'a> Repository<'a> {
         &self,
         env: &BTreeMap<String, String>,
     ) -> Result<(Vec<TreePath>, bool), Error> {
-        let listed = self.finish(self.start(
+        let listed = finish(self.start(
             &["ls-files", "-zt", "--cached", "--others", "--exclude-standard"],
             None,
             env,
@@ -119,10 +119,10 @@ impl<'a> Repository<'a> {
         let guess = edited.take();
         let status = start_status(guess.as_deref())?;
         let listed = self.list(env);
-        let mut status = self.finish(status).map(|status| Status::parse(&status));
+        let mut status = finish(status).map(|status| Status::parse(&status));
         let (paths, has_untracked) = listed?;
         if guess.is_some() && !status.as_ref().is_ok_and(|status| status.edited.is_some()) {
-            status = self.finish(start_status(None)?).map(|status| Status::parse(&status));
+            status = finish(start_status(None)?).map(|status| Status::parse(&status));
         }
         let Status { revision, branch, edited: found } = status?;
         *edited = found;
@@ -135,43 +135,41 @@ impl<'a> Repository<'a> {
         last: Option<&OsStr>,
         env: &BTreeMap<String, String>,
     ) -> Result<Child, Error> {
-        // Given a bare name, `Command` would fork the whole daemon to search the caller's PATH.
-        let dirs =
-            env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str).split(':');
-        let is_program = |path: &PathBuf| {
-            path.is_absolute()
-                && path.is_file()
-                && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-        };
-        let git = dirs.map(|dir| Path::new(dir).join("git")).find(is_program);
-        let git = git.ok_or_else(|| Error::Git("it is not on PATH; install it".to_owned()))?;
-        // Inside the daemon's user namespace files seem to have another owner than the index
-        // recorded, and a full stat check would hash them all again.
-        Command::new(git)
-            .args([
-                "--no-optional-locks",
-                "-c",
-                "core.fsmonitor=false",
-                "-c",
-                "core.checkStat=minimal",
-            ])
-            .args(args)
-            .args(last)
-            .current_dir(self.dir)
-            .env_clear()
-            .envs(env)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .map_err(|error| Error::Git(format!("cannot run `git` : {error}")))
+        let started = command(self.dir, env)?.args(args).args(last).spawn();
+        started.map_err(|error| Error::Git(format!("cannot run it: {error}")))
     }
-    fn finish(&self, git: Child) -> Result<Vec<u8>, Error> {
-        let output = git.wait_with_output()?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::Git(format!("in {}: {}", self.dir.display(), said.trim())));
-        }
-        Ok(output.stdout)
+}
+
+/// Git in `dir`, with its output piped.
+pub(crate) fn command(dir: &Path, env: &BTreeMap<String, String>) -> Result<Command, Error> {
+    // Given a bare name, `Command` would fork the whole daemon to search the caller's PATH.
+    let dirs = env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str).split(':');
+    let is_program = |path: &PathBuf| {
+        path.is_absolute()
+            && path.is_file()
+            && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    let git = dirs.map(|dir| Path::new(dir).join("git")).find(is_program);
+    let mut command =
+        Command::new(git.ok_or_else(|| Error::Git("it is not on PATH; install it".to_owned()))?);
+    // Inside the daemon's user namespace files seem to have another owner than the index
+    // recorded, and a full stat check would hash them all again.
+    command.args([
+        "--no-optional-locks",
+        "-c",
+        "core.fsmonitor=false",
+        "-c",
+        "core.checkStat=minimal",
+    ]);
+    command.current_dir(dir).env_clear().envs(env);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Ok(command)
+}
+
+pub(crate) fn finish(git: Child) -> Result<Vec<u8>, Error> {
+    let output = git.wait_with_output()?;
+    if !output.status.success() {
+        return Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
     }
+    Ok(output.stdout)
 }

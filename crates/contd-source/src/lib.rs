@@ -1,13 +1,16 @@
 //! Snapshots of a workspace: which files it has, and a copy of their contents by hash.
 //!
-//! A stat cache makes a warm snapshot one listing and one `stat` for each file. Everything here
-//! blocks.
+//! A stat cache makes a warm snapshot one listing and one `stat` for each file. All of
+//! [`Sources`] blocks.
 
 mod cache;
 mod git;
+mod history;
+mod launcher;
 mod listing;
 mod look;
 mod objects;
+mod remote;
 #[cfg(test)]
 mod tests;
 
@@ -17,12 +20,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytesize::ByteSize;
-use contd_core::tree::{Content, Contents, Tree};
+use contd_core::tree::{Content, Contents, Tree, TreePath};
 use contd_core::{Digest, lock};
 
 use cache::Cache;
 pub use git::Checkout;
+use history::History;
+pub use launcher::Launcher;
 use objects::Objects;
+pub use remote::{Fetched, Remotes};
 
 const LEAVE_OUT: &str = "name what jobs do not need in .contdignore";
 
@@ -40,8 +46,12 @@ pub enum Error {
     Unreadable(String),
     #[error("cannot use an ignore file: {0}")]
     BadIgnoreFile(#[from] ignore::Error),
-    #[error("Git cannot list the workspace's files: {0}")]
+    #[error("Git cannot read the checkout: {0}")]
     Git(String),
+    #[error("`git: true` needs a Git checkout, and the workspace is not in one; run `git init`")]
+    NoHistory,
+    #[error("cannot fetch `{reference}` of {repo}: {reason}")]
+    Remote { reference: String, repo: String, reason: String },
     #[error("cannot store the snapshot: {0}")]
     Cache(#[from] io::Error),
 }
@@ -63,39 +73,97 @@ pub struct Snapshot {
     pub digest: Digest,
     /// `None` outside Git.
     pub checkout: Option<Checkout>,
-    objects: Arc<Objects>,
+    holder: Holder,
+}
+
+enum Holder {
+    Cache(Arc<Objects>),
+    /// The snapshots that it is made of.
+    Parts(Vec<Arc<Snapshot>>),
+}
+
+impl Snapshot {
+    /// The same files, as a checkout of `branch`.
+    pub fn on_branch(self: Arc<Self>, branch: Option<String>) -> Arc<Self> {
+        let checkout = self.checkout.clone().map(|checkout| Checkout { branch, ..checkout });
+        Arc::new(Self {
+            tree: self.tree.clone(),
+            digest: self.digest,
+            checkout,
+            holder: Holder::Parts(vec![self]),
+        })
+    }
+
+    fn objects_with(&self, digest: &Digest) -> Option<&Objects> {
+        match &self.holder {
+            Holder::Cache(objects) => lock(&objects.sizes).contains_key(digest).then_some(objects),
+            Holder::Parts(parts) => parts.iter().find_map(|part| part.objects_with(digest)),
+        }
+    }
 }
 
 impl Contents for Snapshot {
     fn open(&self, digest: &Digest, _size: u64) -> io::Result<Content> {
-        self.objects.open(digest).map(Content::File)
+        self.objects_with(digest).ok_or(io::ErrorKind::NotFound)?.open(digest).map(Content::File)
     }
 }
+
+/// By directory, what is kept for it, which one snapshot at a time may use.
+type Slots<T> = Mutex<HashMap<PathBuf, Arc<Mutex<Option<T>>>>>;
 
 /// The source caches of all workspaces.
 pub struct Sources {
     dir: PathBuf,
-    caches: Mutex<HashMap<PathBuf, Arc<Mutex<Option<Cache>>>>>,
+    caches: Slots<Cache>,
+    histories: Slots<History>,
 }
 
 impl Sources {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, caches: Mutex::default() }
+        Self { dir, caches: Mutex::default(), histories: Mutex::default() }
     }
 
     pub fn snapshot(&self, request: &Request<'_>) -> Result<Arc<Snapshot>, Error> {
+        self.take(request, true)
+    }
+
+    /// `snapshot`, which `request` gave, with a `.git` of its own.
+    pub fn add_history(
+        &self,
+        request: &Request<'_>,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<Arc<Snapshot>, Error> {
+        let slot = lock(&self.histories).entry(request.workspace.to_owned()).or_default().clone();
+        let mut slot = lock(&slot);
+        let dir = self.place_of(request.workspace).with_extension("history");
+        let history = History::update(slot.take(), dir, request.workspace, snapshot, request.env)?;
+        let git_dir = slot.insert(history).git_dir();
+        let git = self.take(&Request { workspace: &git_dir, excluded: &[], ..*request }, false)?;
+        let name = TreePath::new(".git").expect("it is a plain name");
+        Ok(Arc::new(Snapshot {
+            tree: Arc::new(snapshot.tree.overlaid([&git.tree.under(&name)])),
+            digest: snapshot.digest,
+            checkout: snapshot.checkout.clone(),
+            holder: Holder::Parts(vec![snapshot.clone(), git]),
+        }))
+    }
+
+    fn place_of(&self, workspace: &Path) -> PathBuf {
+        self.dir.join(Digest::of(workspace.as_os_str().as_encoded_bytes()).short())
+    }
+
+    /// Git is asked about a workspace, and not about a directory of contd's own.
+    fn take(&self, request: &Request<'_>, is_workspace: bool) -> Result<Arc<Snapshot>, Error> {
         let slot = lock(&self.caches).entry(request.workspace.to_owned()).or_default().clone();
         let mut slot = lock(&slot);
         let cache = match slot.take().filter(Cache::is_intact) {
             Some(cache) => cache,
-            None => Cache::open(
-                self.dir.join(Digest::of(request.workspace.as_os_str().as_encoded_bytes()).short()),
-            )?,
+            None => Cache::open(self.place_of(request.workspace))?,
         };
         let cache = slot.insert(cache);
-        let (tree, checkout) = look::until_settled(request, cache)?;
-        let (digest, objects) = (tree.digest(), cache.objects.clone());
-        let snapshot = Arc::new(Snapshot { tree: Arc::new(tree), digest, checkout, objects });
+        let (tree, checkout) = look::until_settled(request, is_workspace, cache)?;
+        let (digest, holder) = (tree.digest(), Holder::Cache(cache.objects.clone()));
+        let snapshot = Arc::new(Snapshot { tree: Arc::new(tree), digest, checkout, holder });
         cache.keep_for(&snapshot)?;
         Ok(snapshot)
     }

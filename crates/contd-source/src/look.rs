@@ -21,12 +21,13 @@ const PAUSE: Duration = Duration::from_millis(30);
 
 pub(crate) fn until_settled(
     request: &Request<'_>,
+    is_workspace: bool,
     cache: &mut Cache,
 ) -> Result<(Tree, Option<Checkout>), Error> {
     let mut previous: Option<(Tree, Option<Checkout>)> = None;
     let mut changing = Vec::new();
     for attempt in 0..MAX_LOOKS {
-        let repository = Repository::containing(request.workspace);
+        let repository = is_workspace.then(|| Repository::containing(request.workspace)).flatten();
         let fingerprint =
             || repository.as_ref().map_or(Some(Default::default()), Repository::fingerprint);
         let before = fingerprint();

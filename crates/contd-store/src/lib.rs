@@ -6,6 +6,7 @@
 mod artifacts;
 mod blobs;
 mod codec;
+mod engine_objects;
 mod journal;
 mod log;
 mod runs;

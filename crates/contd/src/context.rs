@@ -87,7 +87,12 @@ impl Context {
         let env = CALLER_VARIABLES
             .iter()
             .filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
-        Ok(Caller { env: env.collect(), config, ..Caller::default() })
+        Ok(Caller {
+            env: env.collect(),
+            config,
+            engine: crate::engine::find(),
+            ..Caller::default()
+        })
     }
 
     pub(crate) fn workspace(&self) -> Result<PathBuf> {
@@ -148,7 +153,7 @@ impl Context {
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 

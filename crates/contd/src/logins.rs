@@ -16,11 +16,15 @@ pub(crate) async fn add(
     client: &Client,
     refs: Vec<String>,
     pull: bool,
+    runtime: Option<contd_core::record::RuntimeKind>,
 ) -> Result<()> {
     if refs.is_empty() {
         return Ok(());
     }
-    for registry in client.registries(&RegistriesRequest { refs, pull }).await? {
+    for registry in client
+        .registries(&RegistriesRequest { refs, pull, runtime, engine: caller.engine.clone() })
+        .await?
+    {
         caller.logins.extend(find(&registry).map(|login| (registry, login)));
     }
     Ok(())

@@ -4,8 +4,10 @@ mod commands;
 mod context;
 #[cfg(test)]
 mod docs;
+mod engine;
 mod failure;
 mod logins;
+mod request;
 mod terminal;
 
 use std::process::ExitCode;

@@ -33,6 +33,34 @@ pub struct ArtifactRule {
 }
 
 impl ArtifactRule {
+    /// The rule for a path or glob, or what is wrong with it and what to write.
+    pub fn new(written: &str) -> Result<Self, (String, &'static str)> {
+        let mut parts: Vec<_> =
+            written.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let root = if written.starts_with('/') {
+            parts.drain(..parts.len().min(1)).next()
+        } else {
+            Some("workspace")
+        };
+        if !matches!(root, Some("workspace" | "output")) || parts.contains(&"..") {
+            let help = "give a path relative to /workspace, or under /output/, with no `..`";
+            return Err(("this artifact lies outside /workspace and /output".to_owned(), help));
+        }
+        let glob = GlobBuilder::new(&parts.join("/")).literal_separator(true).build().map_err(
+            |error| {
+                let help = "put `\\` before a character that is meant literally";
+                (format!("not a valid glob: {}", error.kind()), help)
+            },
+        )?;
+        Ok(Self {
+            written: written.to_owned(),
+            in_output: root == Some("output"),
+            glob,
+            visibility: Visibility::Internal,
+            optional: false,
+            allow_secrets: false,
+        })
+    }
     /// Tells whether a path under the rule's root is named by it. A file whose name merely looks
     /// like a glob, such as `[id].js`, is named too.
     pub fn matcher(&self) -> impl Fn(&[u8]) -> bool + use<> {
@@ -96,31 +124,7 @@ pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<Artifac
 
 fn path(node: &Node, diagnostics: &mut Diagnostics) -> Option<ArtifactRule> {
     let written = diagnostics.text(node, "an artifact's path")?;
-    let mut parts: Vec<_> = written.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let root = if written.starts_with('/') {
-        parts.drain(..parts.len().min(1)).next()
-    } else {
-        Some("workspace")
-    };
-    if !matches!(root, Some("workspace" | "output")) || parts.contains(&"..") {
-        let help = "give a path relative to /workspace, or under /output/, with no `..`";
-        diagnostics.error(&node.span, "this artifact lies outside /workspace and /output", help);
-        return None;
-    }
-    let glob = GlobBuilder::new(&parts.join("/"))
-        .literal_separator(true)
-        .build()
-        .inspect_err(|error| {
-            let help = "put `\\` before a character that is meant literally";
-            diagnostics.error(&node.span, format!("not a valid glob: {}", error.kind()), help);
-        })
-        .ok()?;
-    Some(ArtifactRule {
-        written: written.to_string(),
-        in_output: root == Some("output"),
-        glob,
-        visibility: Visibility::Internal,
-        optional: false,
-        allow_secrets: false,
-    })
+    ArtifactRule::new(&written)
+        .map_err(|(message, help)| diagnostics.error(&node.span, message, help))
+        .ok()
 }

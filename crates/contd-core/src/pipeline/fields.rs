@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::diagnostic::{Diagnostics, Span};
 use super::yaml::{Entry, Node, Value, flatten};
-use super::{ArtifactRule, Network, WORKSPACE, artifact};
+use super::{ArtifactRule, Network, Profile, Resources, WORKSPACE, artifact, confinement, remote};
 
 const KEYS: &[&str] = &[
     "type",
@@ -22,25 +22,16 @@ const KEYS: &[&str] = &[
     "timeout",
     "network",
     "sandbox",
+    "resources",
+    "repo",
+    "ref",
+    "git",
     "artifacts",
 ];
 
 /// Part of the format, but not of this version.
-const UNSUPPORTED_KEYS: &[&str] = &[
-    "when",
-    "allow_failure",
-    "retry",
-    "repo",
-    "ref",
-    "resources",
-    "cache",
-    "inputs",
-    "matrix",
-    "services",
-    "git",
-    "docker",
-    "junit",
-];
+const UNSUPPORTED_KEYS: &[&str] =
+    &["when", "allow_failure", "retry", "cache", "inputs", "matrix", "services", "docker", "junit"];
 
 pub(super) type Named = (Arc<str>, Span);
 
@@ -54,10 +45,14 @@ pub(super) struct Fields {
     pub env: BTreeMap<Arc<str>, Arc<str>>,
     pub secrets: Option<Vec<Named>>,
     pub public: Option<Vec<Named>>,
-    pub user: Option<Arc<str>>,
+    pub user: Option<Named>,
     pub working_dir: Option<String>,
     pub timeout: Option<Duration>,
-    pub network: Option<Network>,
+    pub network: Option<(Network, Span)>,
+    pub profile: Profile,
+    pub resources: Resources,
+    pub remote: remote::Written,
+    pub git: bool,
     pub artifacts: Option<Vec<ArtifactRule>>,
     /// A key was refused, and may be the required field that seems to be missing.
     pub incomplete: bool,
@@ -87,23 +82,22 @@ impl Fields {
                 "env" => self.read_env(value, diagnostics),
                 "secrets" => self.secrets = Some(variable_names(value, "`secrets`", diagnostics)),
                 "public" => self.public = Some(variable_names(value, "`public`", diagnostics)),
-                "user" => self.user = diagnostics.text(value, "`user`"),
+                "user" => {
+                    self.user = diagnostics.text(value, "`user`").zip(Some(value.span.clone()))
+                }
                 "working_dir" => self.working_dir = working_dir(value, diagnostics),
                 "timeout" => self.timeout = timeout(value, diagnostics),
                 "network" => {
-                    let words = [
-                        ("outbound", Network::Outbound),
-                        ("none", Network::None),
-                        ("host", Network::Host),
-                    ];
-                    self.network = diagnostics.word(value, "network", &words);
+                    self.network =
+                        confinement::network(value, diagnostics).zip(Some(value.span.clone()))
                 }
                 "sandbox" => {
-                    let words = [("standard", true), ("restricted", false), ("privileged", false)];
-                    if diagnostics.word(value, "sandbox", &words) == Some(false) {
-                        unsupported(&value.span, "a `sandbox` other than `standard`", diagnostics);
-                    }
+                    self.profile = confinement::profile(value, diagnostics).unwrap_or_default()
                 }
+                "resources" => self.resources = confinement::resources(value, diagnostics),
+                "repo" => self.remote.read_repo(value, diagnostics),
+                "ref" => self.remote.read_ref(value, diagnostics),
+                "git" => self.git = diagnostics.flag(value, "value of `git`").unwrap_or_default(),
                 "artifacts" => {
                     let rules = flatten(value)
                         .into_iter()

@@ -1,10 +1,12 @@
 //! The pipeline file: text in, and either a checked [`Pipeline`] or every mistake out.
 
 mod artifact;
+mod confinement;
 mod diagnostic;
 mod fields;
 mod graph;
 mod read;
+mod remote;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -13,12 +15,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Digest;
 pub use artifact::{ArtifactRule, Visibility};
+pub use confinement::{Bounds, Confinement, Network, Profile, Resources};
 pub use diagnostic::{Diagnostics, did_you_mean};
 pub use graph::Graph;
+pub use remote::Remote;
 
 /// The largest pipeline file, in bytes.
 pub const MAX_FILE_SIZE: usize = 4 << 20;
@@ -54,17 +56,17 @@ pub struct Job {
     /// Absolute.
     pub working_dir: String,
     pub timeout: Duration,
-    pub network: Network,
+    pub confinement: Confinement,
+    /// What it runs on in place of the workspace.
+    pub remote: Option<Remote>,
+    /// Whether its workspace has a `.git`.
+    pub git: bool,
     pub artifacts: Vec<ArtifactRule>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Network {
-    #[default]
-    Outbound,
-    None,
-    Host,
+/// Whether `user`, as a job or an image names one, is root whatever `/etc/passwd` says.
+pub fn is_root(user: &str) -> bool {
+    matches!(user.split(':').next(), Some("" | "root" | "0"))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::diagnostic::{Diagnostics, Span};
 use super::fields::{self, Fields, Named};
 use super::yaml::{Entry, Node, Size, Value};
-use super::{Graph, Job, WORKSPACE};
+use super::{Confinement, Graph, Job, Network, Profile, WORKSPACE, confinement, is_root};
 
 const KEYS: [&str; 4] = ["jobs", "stages", "env", "defaults"];
 const MAX_JOBS: usize = 10_000;
@@ -88,6 +88,10 @@ fn job(entry: &Entry, mut fields: Fields, diagnostics: &mut Diagnostics) -> (Job
             diagnostics.error(span, format!("job `{name}` has no `{field}`"), help);
         }
     }
+    let is_restricted = fields.profile == Profile::Restricted;
+    if is_restricted {
+        check_restricted(&fields, diagnostics);
+    }
     let texts = |names: &[Named]| names.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
     let secrets = texts(&fields.secrets.unwrap_or_default());
     let public = fields.public.unwrap_or_default();
@@ -107,13 +111,36 @@ fn job(entry: &Entry, mut fields: Fields, diagnostics: &mut Diagnostics) -> (Job
         env: fields.env,
         secrets,
         public: texts(&public),
-        user: fields.user,
+        user: fields.user.map(|(user, _)| user),
         working_dir: fields.working_dir.unwrap_or_else(|| WORKSPACE.to_owned()),
-        timeout: fields.timeout.unwrap_or(DEFAULT_TIMEOUT),
-        network: fields.network.unwrap_or_default(),
+        timeout: fields.timeout.unwrap_or(if is_restricted {
+            confinement::RESTRICTED_TIMEOUT
+        } else {
+            DEFAULT_TIMEOUT
+        }),
+        confinement: Confinement::new(
+            fields.profile,
+            fields.network.map(|(network, _)| network).unwrap_or_default(),
+            fields.resources,
+        ),
+        remote: fields.remote.finish(diagnostics),
+        git: fields.git,
         artifacts: fields.artifacts.unwrap_or_default(),
     };
     (job, Links { span: span.clone(), stage: fields.stage, needs: fields.needs })
+}
+
+fn check_restricted(fields: &Fields, diagnostics: &mut Diagnostics) {
+    let mut refuse = |span, what: &str, instead: &str| {
+        let help = format!("give it {instead}, or `sandbox: standard`");
+        diagnostics.error(span, format!("a restricted job cannot {what}"), help);
+    };
+    if let Some((Network::Outbound | Network::Host, span)) = &fields.network {
+        refuse(span, "have a network", "`network: none`");
+    }
+    if let Some((_, span)) = fields.user.as_ref().filter(|(user, _)| is_root(user)) {
+        refuse(span, "run as root", "another `user`");
+    }
 }
 
 /// Names become parts of paths.

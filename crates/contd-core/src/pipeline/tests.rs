@@ -79,7 +79,10 @@ jobs:
     let env: Vec<_> = job.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
     assert_eq!(env, ["A=top", "B=default", "C=3.10", "D=007", "E=no", "F=", "G=~"]);
     assert_eq!(job.script, ["one", "two", "true"].map(Arc::from));
-    assert_eq!((&*job.image, job.user.as_deref(), job.network), ("host", Some("7"), Network::None));
+    assert_eq!(
+        (&*job.image, job.user.as_deref(), job.confinement.network),
+        ("host", Some("7"), Network::None)
+    );
     assert_eq!(
         (job.timeout, job.working_dir.as_str()),
         (Duration::from_secs(5400), "/workspace/sub")

@@ -283,6 +283,33 @@ impl Diagnostics {
         found.map(|(_, value)| *value)
     }
 
+    /// The value of the field `key`, less outer spaces, if `parse` takes it.
+    pub(super) fn parsed<T>(
+        &mut self,
+        node: &Node,
+        key: &str,
+        help: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let parsed = parse(self.text(node, &format!("`{key}`"))?.trim());
+        if parsed.is_none() {
+            self.error(&node.span, format!("this is not a valid `{key}`"), help);
+        }
+        parsed
+    }
+
+    pub(super) fn number<T: std::str::FromStr + PartialOrd>(
+        &mut self,
+        node: &Node,
+        key: &str,
+        help: &str,
+        range: std::ops::RangeInclusive<T>,
+    ) -> Option<T> {
+        self.parsed(node, key, help, |text| {
+            text.parse().ok().filter(|number| range.contains(number))
+        })
+    }
+
     pub(super) fn flag(&mut self, node: &Node, what: &str) -> Option<bool> {
         self.word(node, what, &[("true", true), ("false", false), ("yes", true), ("no", false)])
     }

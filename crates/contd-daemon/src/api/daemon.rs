@@ -9,7 +9,9 @@ use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use contd_core::VERSION;
-use contd_core::api::{DaemonInfo, VERSION_HEADER};
+use contd_core::api::{Caller, DaemonInfo, VERSION_HEADER};
+use contd_core::inspect::Finding;
+use contd_runtime::Runtime;
 use futures_util::{StreamExt, stream};
 use semver::Version;
 use tokio::sync::broadcast::error::RecvError;
@@ -30,6 +32,16 @@ pub(super) async fn show(State(daemon): Shared) -> Json<DaemonInfo> {
 pub(super) async fn stop(State(daemon): Shared) -> Json<DaemonInfo> {
     daemon.leave();
     show(State(daemon)).await
+}
+
+pub(super) async fn examine(
+    State(daemon): Shared,
+    Json(caller): Json<Caller>,
+) -> Json<Vec<Finding>> {
+    let runtimes = &daemon.runtimes;
+    let (embedded, docker) =
+        tokio::join!(runtimes.embedded.examine(&caller), runtimes.docker.examine(&caller));
+    Json([embedded, docker].concat())
 }
 
 pub(super) async fn progress(State(daemon): Shared) -> Body {

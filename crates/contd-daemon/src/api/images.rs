@@ -8,13 +8,14 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use contd_core::api::{ImageInfo, ImageQuery, PullRequest, RegistriesRequest};
 use contd_core::redact::Redactor;
+use contd_runtime::images::registry_of;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
 use super::{Failure, Shared};
 
 pub(super) async fn list(State(daemon): Shared) -> Result<Json<Vec<ImageInfo>>, Failure> {
-    Ok(Json(daemon.runtime.images()?.list()?))
+    Ok(Json(daemon.runtimes.embedded.images()?.list()?))
 }
 
 pub(super) async fn remove(
@@ -22,17 +23,18 @@ pub(super) async fn remove(
     Query(query): Query<ImageQuery>,
 ) -> Result<Json<()>, Failure> {
     let reference = query.reference.ok_or_else(|| Failure::invalid("`ref` is missing"))?;
-    daemon.runtime.drop_spares();
-    Ok(Json(daemon.runtime.images()?.remove(&reference).await?))
+    daemon.runtimes.embedded.drop_spares();
+    Ok(Json(daemon.runtimes.embedded.images()?.remove(&reference).await?))
 }
 
 pub(super) async fn pull(
     State(daemon): Shared,
     Json(request): Json<PullRequest>,
 ) -> Result<Json<ImageInfo>, Failure> {
-    contd_runtime::images::check_reference(&request.reference)?;
+    registry_of(&request.reference)?;
     let pulled = daemon
-        .runtime
+        .runtimes
+        .embedded
         .images()?
         .pull(&request.reference, &request.caller, daemon.progress_of(None, None))
         .await;
@@ -47,7 +49,7 @@ pub(super) async fn load(
     Query(query): Query<ImageQuery>,
     body: Body,
 ) -> Result<Json<Vec<ImageInfo>>, Failure> {
-    let images = daemon.runtime.images()?;
+    let images = daemon.runtimes.embedded.images()?;
     let receive = async {
         let (mut file, mut body) =
             (tokio::fs::File::from_std(images.temporary_file()?), body.into_data_stream());
@@ -65,10 +67,13 @@ pub(super) async fn registries(
     State(daemon): Shared,
     Json(request): Json<RegistriesRequest>,
 ) -> Result<Json<BTreeSet<String>>, Failure> {
-    let images = daemon.runtime.images()?;
-    let registries = request
-        .refs
-        .iter()
-        .filter_map(|reference| images.registry_for(reference, request.pull).transpose());
-    Ok(Json(registries.collect::<anyhow::Result<_>>()?))
+    let mut registries = BTreeSet::new();
+    for reference in &request.refs {
+        let registry = registry_of(reference)?;
+        if request.pull || daemon.runtimes.lacks(reference, request.runtime, &request.engine).await
+        {
+            registries.insert(registry);
+        }
+    }
+    Ok(Json(registries))
 }

@@ -32,6 +32,8 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
         .route("/v1/runs/{run}/artifacts", get(runs::artifact).post(runs::write_artifacts))
         .route("/v1/runs/{run}/events", get(output::events))
         .route("/v1/runs/{run}/output", get(output::output))
+        .route("/v1/inspect", post(runs::inspect))
+        .route("/v1/doctor", post(daemon::examine))
         .route("/v1/images", get(images::list).delete(images::remove))
         .route("/v1/images/pull", post(images::pull))
         .route("/v1/images/load", post(images::load))

@@ -15,7 +15,7 @@ use contd_store::{RunKey, Store};
 use tokio_util::io::ReaderStream;
 
 use super::{Failure, Shared};
-use crate::{Daemon, blocking, export, submit};
+use crate::{Daemon, blocking, export, plan, submit};
 
 /// The run that a request is about.
 pub(super) struct Target {
@@ -35,7 +35,7 @@ impl FromRequestParts<Arc<Daemon>> for Target {
         let number = number.map_err(|_| Failure::invalid("a run is a number, or `latest`"))?;
         let store = daemon.store.clone();
         blocking(move || {
-            let workspace = submit::workspace(&query.workspace)?;
+            let workspace = plan::workspace(&query.workspace)?;
             let key = store.find_run(&workspace, number)?.ok_or_else(|| {
                 Failure::not_found(match number {
                     Some(number) => format!(
@@ -78,12 +78,19 @@ pub(super) async fn submit(
     Ok((StatusCode::CREATED, Json(submit::submit(daemon, request).await?)))
 }
 
+pub(super) async fn inspect(
+    State(daemon): Shared,
+    Json(request): Json<RunRequest>,
+) -> Result<Json<contd_core::inspect::Inspection>, Failure> {
+    crate::inspect::inspect(daemon, request).await.map(Json)
+}
+
 pub(super) async fn list(
     State(daemon): Shared,
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Vec<RunSummary>>, Failure> {
     blocking(move || {
-        Ok(Json(daemon.store.list_runs(&submit::workspace(&query.workspace)?, query.limit)?))
+        Ok(Json(daemon.store.list_runs(&plan::workspace(&query.workspace)?, query.limit)?))
     })
     .await
 }

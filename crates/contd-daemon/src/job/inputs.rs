@@ -28,20 +28,20 @@ impl Kept {
     }
 }
 
-pub(super) async fn files(run: &Arc<RunContext>, job: usize) -> Files {
+pub(super) async fn files(run: &Arc<RunContext>, job: usize, snapshot: &Arc<Snapshot>) -> Files {
     let plain = Files {
-        workspace: run.snapshot.tree.clone(),
+        workspace: snapshot.tree.clone(),
         artifacts: Arc::default(),
-        contents: run.snapshot.clone(),
+        contents: snapshot.clone(),
     };
     if run.kept.iter().all(|kept| kept.get().is_none()) {
         return plain;
     }
-    let run = run.clone();
-    blocking(move || with_artifacts(&run, job)).await.unwrap_or(plain)
+    let (run, snapshot) = (run.clone(), snapshot.clone());
+    blocking(move || with_artifacts(&run, job, &snapshot)).await.unwrap_or(plain)
 }
 
-fn with_artifacts(run: &RunContext, job: usize) -> Option<Files> {
+fn with_artifacts(run: &RunContext, job: usize, snapshot: &Arc<Snapshot>) -> Option<Files> {
     let dependencies = run.pipeline.graph.dependencies(job).into_iter();
     let makers: Vec<_> =
         dependencies.filter_map(|maker| Some((maker, run.kept[maker].get()?))).collect();
@@ -62,11 +62,11 @@ fn with_artifacts(run: &RunContext, job: usize) -> Option<Files> {
     }
     Some(Files {
         workspace: Arc::new(
-            run.snapshot.tree.overlaid(makers.iter().map(|(_, kept)| &kept.in_workspace)),
+            snapshot.tree.overlaid(makers.iter().map(|(_, kept)| &kept.in_workspace)),
         ),
         artifacts: Arc::new(Tree::new(entries)),
         contents: Arc::new(Either {
-            snapshot: run.snapshot.clone(),
+            snapshot: snapshot.clone(),
             store: run.daemon.store.clone(),
             stored,
         }),

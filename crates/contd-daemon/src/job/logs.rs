@@ -34,6 +34,13 @@ impl Pipe {
     }
 }
 
+/// A restricted job has printed all that it may.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "stopped because its log reached the limit of {0} for a restricted job; print less, or use `sandbox: standard`"
+)]
+pub(super) struct TooLong(bytesize::ByteSize);
+
 /// Returns when both pipes have ended and all is on disk.
 pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) -> Result<()> {
     let mut writer =
@@ -45,7 +52,11 @@ pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) ->
     });
     let mut batch: Vec<(Stream, RedactedBytes)> = Vec::new();
     let (mut batch_size, mut due) = (0, Instant::now());
-    while stdout.redactor.is_some() || stderr.redactor.is_some() {
+    let most = run.pipeline.jobs[job].confinement.bounds().map_or(u64::MAX, |bounds| bounds.log);
+    let mut room = Some(most);
+    while let Some(left) = room
+        && (stdout.redactor.is_some() || stderr.redactor.is_some())
+    {
         let ready = tokio::select! {
             Some(read) = stdout.read() => Some((Stream::Stdout, read?)),
             Some(read) = stderr.read() => Some((Stream::Stderr, read?)),
@@ -60,6 +71,8 @@ pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) ->
             }
             let (last, pipe) =
                 (batch.len() - 1, if stream == Stream::Stdout { &mut stdout } else { &mut stderr });
+            room = left.checked_sub(size as u64);
+            pipe.buffer.truncate(left.try_into().unwrap_or(usize::MAX));
             if let Some(ended) = pipe.redactor.take_if(|_| size == 0) {
                 ended.finish(&[], &mut batch[last].1);
             } else if let Some(redactor) = &mut pipe.redactor {
@@ -75,5 +88,7 @@ pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) ->
         }
     }
     writer.append(batch).await?;
-    Ok(writer.flush().await?)
+    writer.flush().await?;
+    // What a redactor still holds back may be the start of a secret, and is dropped.
+    room.map(drop).ok_or_else(|| TooLong(bytesize::ByteSize(most)).into())
 }

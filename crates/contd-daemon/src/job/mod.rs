@@ -1,11 +1,13 @@
 //! Runs one job, from its sandbox to its record.
 
+mod ahead;
 mod artifacts;
+mod failure;
 mod inputs;
 mod logs;
+mod setting;
 mod watchdog;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,18 +15,23 @@ use anyhow::{Context, Result};
 use contd_core::pipeline::Job;
 use contd_core::record::{Artifact, JobRecord, JobState, Timestamp, millis};
 use contd_core::schedule::Stop;
-use contd_core::script::{self, Culprit};
-use contd_runtime::{Command, Exit, Runtime, Sandbox, Signal, Spec};
+use contd_core::script;
+use contd_runtime::{Command, Exit, Sandbox, Signal};
 use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use crate::blocking;
 use crate::dispatcher::RunContext;
+pub(crate) use ahead::Ahead;
 pub(crate) use inputs::Kept;
+pub(crate) use setting::settle;
 use watchdog::{Halt, Watchdog};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// After SIGKILL, until a sandbox that does not answer is given up.
+const LAST_WAIT: Duration = Duration::from_secs(30);
 
 struct Execution<'a> {
     run: &'a Arc<RunContext>,
@@ -57,7 +64,7 @@ pub(crate) async fn execute(
         state: JobState::Running,
         attempts: 1,
         started_at: Some(Timestamp(SystemTime::now())),
-        runtime: Some(run.daemon.runtime.kind()),
+        runtime: Some(run.runtime(index).kind()),
         ..run.queued_record(index)
     };
     let mut execution = Execution { run: &run, index, job, record, artifacts: Vec::new() };
@@ -87,13 +94,20 @@ impl Execution<'_> {
         };
         let (exit, halt) = self.run_command(&mut *sandbox, command, watchdog).await?;
         self.record.usage = exit.usage;
-        if let Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Unrecorded(_))) = halt {
+        if let Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Log(_))) = halt {
             return Err(halt.setback());
         }
         self.record.exit_code = halt.is_none().then_some(exit.code);
+        let has_failed = exit.code != 0 && halt.is_none();
         let failure =
-            (exit.code != 0).then(|| anyhow::Error::msg(self.describe_failure(&exit)).into());
-        let setback = halt.map(Halt::setback).or(failure);
+            has_failed.then(|| failure::describe(self.job, &exit, &self.run.environment.redactor));
+        let setback =
+            halt.map(Halt::setback).or(failure.map(|message| anyhow::Error::msg(message).into()));
+        if let Some(limit) = exit.limit.filter(|_| !has_failed) {
+            let limit = failure::describe_limit(limit, &self.job.confinement);
+            self.run
+                .warn(&format!("a process of job `{}` ran into a limit: {limit}", self.job.name));
+        }
         let collected = self.collect(sandbox, setback.is_none(), watchdog.stop_signal()).await;
         let Some(setback) = setback else { return collected };
         // A job has one failure message, but no artifact may go missing in silence.
@@ -105,23 +119,20 @@ impl Execution<'_> {
 
     async fn prepare(&mut self) -> Result<(Box<dyn Sandbox>, Command)> {
         let (run, job, index) = (self.run, self.job, self.index);
-        let (store, redactor) = (&run.daemon.store, &run.environment.redactor);
+        let store = &run.daemon.store;
         let save = |record: &JobRecord| {
             store.update_job(run.key, index as u32, record.clone(), Vec::new())
         };
-        let spec = Spec {
-            workspace: &run.workspace,
-            snapshot: &run.snapshot.tree,
-            image: &job.image,
-            pull_unless_since: run.pull_unless_since,
-            user: job.user.as_deref(),
-            network: job.network,
-            caller: &run.caller,
-            progress: run.daemon.progress_of(Some(&run.workspace), Some(&job.name)),
-        };
+        let mut creating = std::pin::pin!(async {
+            let snapshot = run.snapshot(job).await?;
+            let sandbox = match run.ahead.take(run, index).await {
+                Some(sandbox) => sandbox,
+                None => run.runtime(index).create(run.spec(index, snapshot, run.fetch)).await?,
+            };
+            anyhow::Ok((snapshot, sandbox))
+        });
         // A sandbox that is ready at once saves a commit. Through a pull, the job reads as running.
-        let mut creating = run.daemon.runtime.create(spec);
-        let mut sandbox = match (&mut creating).now_or_never() {
+        let (snapshot, mut sandbox) = match (&mut creating).now_or_never() {
             Some(created) => created,
             None => {
                 drop(save(&self.record));
@@ -131,13 +142,17 @@ impl Execution<'_> {
 
         let facts = sandbox.facts();
         facts.notice.iter().for_each(|notice| run.warn(notice));
-        let env = run.environment.of(job, self.base_env(&facts.env));
-        self.record.image.digest = facts.image_digest;
-        self.record.policy.user = Some(redactor.text(&format!("{}:{}", facts.uid, facts.gid)));
-        self.record.env = run.environment.for_record(job, &env);
+        let env = settle(
+            run,
+            index,
+            &run.key.number.to_string(),
+            snapshot,
+            Some(facts),
+            &mut self.record,
+        );
         let started = save(&self.record);
 
-        sandbox.put(inputs::files(run, index).await).await?;
+        sandbox.put(inputs::files(run, index, snapshot).await).await?;
         // Commit, then act: a job that has run is never recorded as queued.
         started.await?;
         Ok((
@@ -148,19 +163,6 @@ impl Execution<'_> {
                 working_dir: job.working_dir.clone(),
             },
         ))
-    }
-
-    fn base_env(&self, image: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-        let checkout = self.run.snapshot.checkout.clone().unwrap_or_default();
-        let own = [
-            ("CI", "true".to_owned()),
-            ("CONTD_JOB", self.job.name.clone()),
-            ("CONTD_STAGE", self.job.stage.clone()),
-            ("CONTD_RUN", self.run.key.number.to_string()),
-            ("CONTD_COMMIT", checkout.revision.unwrap_or_default()),
-            ("CONTD_BRANCH", checkout.branch.unwrap_or_default()),
-        ];
-        image.clone().into_iter().chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
     }
 
     /// Returns once the command has ended and its log is stored, with the reason if it was stopped.
@@ -176,22 +178,20 @@ impl Execution<'_> {
         let halt = loop {
             tokio::select! {
                 exit = sandbox.wait() => {
-                    if !is_logged {
-                        logging.await?.context("cannot store the job's log")?;
-                    }
-                    return Ok((exit?, None));
+                    let logged = if is_logged { Ok(()) } else { logging.await? };
+                    return Ok((exit?, logged.err().map(Halt::Log)));
                 }
                 logged = &mut logging, if !is_logged => {
                     is_logged = true;
                     if let Err(error) = logged? {
-                        break Halt::Unrecorded(error);
+                        break Halt::Log(error);
                     }
                 }
                 halt = watchdog.halt() => break halt,
             }
         };
         let exit = end(sandbox, watchdog).await;
-        if !is_logged {
+        if !is_logged && exit.is_ok() {
             // The job has its reason already; a log that also failed adds nothing.
             let _ = logging.await;
         }
@@ -218,23 +218,6 @@ impl Execution<'_> {
         self.artifacts = artifacts;
         problem.map_or(Ok(()), |problem| Err(problem.into()))
     }
-
-    fn describe_failure(&self, exit: &Exit) -> String {
-        const MAX_CHARS: usize = 200;
-        let (lead, command) = match script::culprit(&self.job.script, &exit.trace, exit.code) {
-            Some(Culprit::Command(command)) => ("", command),
-            Some(Culprit::Within(first_line)) => ("the block that starts with ", first_line),
-            None => return format!("the script exited with {}", exit.code),
-        };
-        // Cutting first could leave half a secret that no longer matches.
-        let command = self.run.environment.redactor.text(&command);
-        let shown: String = command.chars().take(MAX_CHARS).collect();
-        format!(
-            "{lead}`{shown}{}` exited with {}",
-            if shown.len() < command.len() { " …" } else { "" },
-            exit.code
-        )
-    }
 }
 
 /// Asks the job's processes to end, and kills them if they take too long.
@@ -246,5 +229,5 @@ async fn end(sandbox: &mut dyn Sandbox, watchdog: &mut Watchdog<'_>) -> Result<E
         () = watchdog.out_of_patience() => {}
     }
     sandbox.signal(Signal::Kill).await?;
-    sandbox.wait().await
+    tokio::time::timeout(LAST_WAIT, sandbox.wait()).await.context("its sandbox does not answer")?
 }

@@ -20,7 +20,7 @@ pub(super) enum Halt {
     Stop(Stop),
     Timeout(Duration),
     DiskFull { reserve: ByteSize },
-    Unrecorded(anyhow::Error),
+    Log(anyhow::Error),
 }
 
 impl Halt {
@@ -43,7 +43,10 @@ impl Halt {
                     "stopped because contd's disk has less than {reserve} free; make room, or set CONTD_HOME to a larger one"
                 ),
             ),
-            Self::Unrecorded(error) => {
+            Self::Log(error) if error.is::<super::logs::TooLong>() => {
+                (JobState::Failed, error.to_string())
+            }
+            Self::Log(error) => {
                 (JobState::Failed, format!("stopped because its log cannot be stored: {error:#}"))
             }
         };
@@ -106,14 +109,7 @@ async fn disk_full(run: &RunContext) -> ByteSize {
         for disk in
             [&home.state, &home.cache].into_iter().filter_map(|dir| rustix::fs::statvfs(dir).ok())
         {
-            // A small disk is not all reserve.
-            let reserve = run
-                .caller
-                .config
-                .limits
-                .min_free_disk
-                .as_u64()
-                .min(disk.f_blocks * disk.f_frsize / 4);
+            let reserve = run.caller.config.limits.disk_reserve(disk.f_blocks * disk.f_frsize);
             let Some(above) = (disk.f_bavail * disk.f_frsize).checked_sub(reserve) else {
                 return ByteSize(reserve);
             };

@@ -6,17 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use contd_fs::Stamp;
+use contd_fs::{Dir, Owner, Stamp};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
+use super::cgroup::Cgroup;
 use super::job_dir::{Scratch, ScratchDir};
 use super::namespace::Namespace;
 use super::net::Relay;
-use super::protocol::{self, Identity, Inbox, Launch, Reply, Request};
+use super::protocol::{self, Inbox, Launch, Reply, Request};
+use crate::GONE;
 use crate::images::Image;
-
-const GONE: &str = "the sandbox ended unexpectedly";
+use crate::init::Identity;
 
 /// What to make a container from.
 pub(super) struct Blueprint {
@@ -41,7 +42,11 @@ impl PartialEq for Blueprint {
 pub(super) struct Container {
     pub blueprint: Arc<Blueprint>,
     pub identity: Identity,
-    channel: Channel,
+    /// Who the job's files are to belong to.
+    pub owner: Owner,
+    pub output: Dir,
+    pub channel: Channel,
+    _cgroup: Cgroup,
     _relay: Option<Relay>,
     _scratch: ScratchDir,
 }
@@ -52,8 +57,10 @@ impl Container {
         scratch: &Arc<Scratch>,
         job_dir: &Path,
     ) -> Result<Self> {
+        let resources = &blueprint.launch.setup.confinement.resources;
+        let cgroup = blueprint.namespace.cgroups.create(resources, scratch)?;
         let scratch = scratch.reserve();
-        let socket = UnixStream::from_std(blueprint.namespace.spawn()?)?;
+        let socket = UnixStream::from_std(blueprint.namespace.spawn(&cgroup)?)?;
         let mut channel = Channel { socket, inbox: Inbox::default(), is_busy: false };
         let launch = blueprint.launch.clone();
         channel
@@ -69,11 +76,14 @@ impl Container {
                 Reply::Network => {
                     relay = Some(Relay::start(channel.take_fd()?, blueprint.nameservers.clone())?)
                 }
-                Reply::Ready(identity) => {
+                Reply::Ready { identity, owner } => {
                     return Ok(Self {
                         blueprint,
                         identity,
+                        owner,
+                        output: channel.take_fd()?.into(),
                         channel,
+                        _cgroup: cgroup,
                         _relay: relay,
                         _scratch: scratch,
                     });
@@ -81,10 +91,6 @@ impl Container {
                 other => bail!("the sandbox answered out of turn: {other:?}"),
             }
         }
-    }
-
-    pub(super) fn channel(&mut self) -> &mut Channel {
-        &mut self.channel
     }
 
     /// Whether its init still waits for a first request.

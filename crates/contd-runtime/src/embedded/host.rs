@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use contd_core::api::Caller;
 use contd_core::tree::Node;
 
-use super::DEFAULT_PATH;
 use super::rootfs::Skeleton;
+use crate::init::DEFAULT_PATH;
 
 /// Not `/root`, under which root's own toolchains appear.
 const HOME: &str = "/home/contd";

@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use contd_fs::{Dir, Moment, Owner};
+use contd_fs::{Attributes, Dir, Mirror, Moment, Owner};
 use tokio_util::task::TaskTracker;
 
-use super::mirror::Mirror;
 use super::rootfs::Skeleton;
 use crate::{Files, lock};
 
@@ -112,7 +111,7 @@ pub(super) struct JobDir {
 
 pub(super) struct Mirrors {
     pub workspace: Mirror,
-    pub output: Mirror,
+    output: Mirror,
     artifacts: Mirror,
     /// What the job was given, as whom, and when.
     lent: Option<(Files, Owner, Moment)>,
@@ -124,7 +123,10 @@ impl JobDir {
     pub(super) fn new(path: ScratchDir) -> io::Result<Self> {
         contd_fs::create_private(&path)?;
         let root = Dir::open(&path)?;
-        let mirror = |name: &str| root.ensure_child(name.as_bytes()).map(Mirror::new);
+        let mirror = |name: &str| {
+            root.ensure_child(name.as_bytes())
+                .map(|dir| Mirror::new(dir, Some(Attributes::a_moment_ago())))
+        };
         let (workspace, output, artifacts) =
             (mirror("workspace")?, mirror("output")?, mirror("artifacts")?);
         Ok(Self {
@@ -158,6 +160,8 @@ impl Mirrors {
         }
         let Some((files, owner, since)) = self.lent.take() else { return Ok(0) };
         self.output.remove_changes(since)?;
+        // A privileged job can mount them writable.
+        self.artifacts.remove_changes(since)?;
         self.workspace.remove_changes(since)?;
         self.workspace.apply(&files.workspace, &*files.contents, owner)?;
         Ok(files.workspace.size() + files.artifacts.size())

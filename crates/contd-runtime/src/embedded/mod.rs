@@ -8,12 +8,12 @@
 //! it forks a short-lived *shim*, which has libcontainer build the container. The container's
 //! *init* then serves the daemon over a socket, and takes everything with it when that closes.
 
-mod collect;
+mod cgroup;
 mod container;
 mod helper;
 mod host;
 mod job_dir;
-mod mirror;
+
 mod namespace;
 mod net;
 mod pool;
@@ -21,20 +21,24 @@ mod protocol;
 mod rootfs;
 mod sandbox;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
-use contd_core::pipeline::{HOST_IMAGE, Network};
+use contd_core::api::Caller;
+use contd_core::inspect::Finding;
+use contd_core::pipeline::{Confinement, HOST_IMAGE, Network, Profile, is_root};
 use contd_core::record::RuntimeKind;
 use contd_fs::{Home, Stamp};
 
-use crate::images::{Image, Images};
-use crate::{Facts, Runtime, Sandbox, Spec};
-use container::Blueprint;
-pub use helper::{HELPER_COMMAND, run_helper};
+use crate::docker::Engines;
+use crate::images::Images;
+use crate::init::Setup;
+use crate::{Facts, Needs, Runtime, Sandbox, Spec};
+use container::{Blueprint, Container};
+pub(crate) use helper::run_spawner;
+use job_dir::JobDir;
 pub(crate) use job_dir::Scratch;
 pub use namespace::Namespace;
 use pool::Pool;
@@ -42,7 +46,7 @@ use protocol::Launch;
 use rootfs::Skeleton;
 use sandbox::EmbeddedSandbox;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SUBORDINATE_IDS_REMEDY: &str = "Install `uidmap`, give yourself a range in /etc/subuid and /etc/subgid and run `contd daemon stop`";
 
 pub struct Embedded {
     namespace: Result<Arc<Namespace>>,
@@ -51,16 +55,19 @@ pub struct Embedded {
     scratch: Arc<Scratch>,
     /// contd's own files, which `image: host` must not show.
     private: Vec<PathBuf>,
+    /// Set once an empty sandbox has started.
+    probed: tokio::sync::OnceCell<()>,
 }
 
 impl Embedded {
     /// Starts to remove what an earlier daemon left. `namespace` is from [`Namespace::enter`].
-    pub fn new(namespace: Result<Namespace>, home: &Home) -> Result<Self> {
+    pub fn new(namespace: Result<Namespace>, home: &Home, engines: Arc<Engines>) -> Result<Self> {
         let scratch = Arc::new(Scratch::new(home.cache.join("jobs"))?);
         let has_many_ids = namespace.as_ref().is_ok_and(|namespace| namespace.has_many_ids);
         Ok(Self {
             namespace: namespace.map(Arc::new),
-            images: Arc::new(Images::new(&home.cache, has_many_ids, scratch.clone())),
+            images: Arc::new(Images::new(&home.cache, has_many_ids, scratch.clone(), engines)),
+            probed: Default::default(),
             pool: Arc::new(Pool::new(scratch.clone())),
             scratch,
             private: vec![home.cache.clone(), home.state.clone(), home.config_file.clone()],
@@ -90,6 +97,40 @@ impl Embedded {
             tracing::warn!("cannot remove unused layers: {error}");
         }
         self.scratch.clear().await;
+        self.namespace.iter().for_each(|namespace| namespace.cgroups.release());
+    }
+
+    /// Returns if it could run jobs, and no longer can.
+    pub async fn lost(&self) {
+        match &self.namespace {
+            Ok(namespace) => namespace.lost().await,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Starts an empty sandbox. Much that stops one, such as a cache on NFS, shows in no other way.
+    pub async fn probe(&self) -> Result<()> {
+        let probe = async {
+            let confinement = Confinement { network: Network::None, ..Default::default() };
+            let skeleton =
+                self.scratch.skeleton(&Skeleton::new(Network::None, &net::Resolver::of_host()))?;
+            let setup = Setup { confinement, ..Default::default() };
+            let blueprint = Blueprint {
+                launch: Launch {
+                    layers: vec![skeleton],
+                    binds: Vec::new(),
+                    masked: Vec::new(),
+                    setup,
+                },
+                nameservers: Vec::new(),
+                mounted: Vec::new(),
+                image: None,
+                namespace: self.namespace()?.clone(),
+            };
+            let dir = JobDir::new(self.scratch.reserve())?;
+            Container::launch(Arc::new(blueprint), &self.scratch, &dir.path).await.map(drop)
+        };
+        self.probed.get_or_try_init(|| probe).await.copied()
     }
 
     fn namespace(&self) -> Result<&Arc<Namespace>> {
@@ -105,9 +146,51 @@ impl Runtime for Embedded {
         RuntimeKind::Embedded
     }
 
-    fn check(&self, network: Network) -> Result<()> {
-        self.namespace()?;
-        if network == Network::Outbound {
+    /// The pool keeps containers ready, from run to run.
+    fn lead(&self) -> usize {
+        0
+    }
+
+    async fn examine(&self, caller: &Caller) -> Vec<Finding> {
+        let mut findings =
+            vec![Finding::new("embedded", self.probe().await.map(|()| "a sandbox starts"))];
+        if !findings[0].ok {
+            return findings;
+        }
+        for (name, profile, network, user, works) in [
+            (
+                "embedded network",
+                Profile::Standard,
+                Network::Outbound,
+                None,
+                "jobs can have `network: outbound`",
+            ),
+            (
+                "embedded users",
+                Profile::Standard,
+                Network::None,
+                Some("1000"),
+                "jobs can run as any user",
+            ),
+            ("embedded limits", Profile::Restricted, Network::None, None, crate::LIMITS_WORK),
+        ] {
+            let confinement = Confinement::new(profile, network, Default::default());
+            let checked = self.check(&Needs { image: HOST_IMAGE, user, confinement }, caller).await;
+            findings.push(Finding::new(name, checked.map(|()| works)));
+        }
+        findings
+    }
+
+    async fn check(&self, needs: &Needs<'_>, _: &Caller) -> Result<()> {
+        let namespace = self.namespace()?;
+        namespace.cgroups.check(&needs.confinement.resources)?;
+        ensure!(
+            namespace.has_many_ids
+                || needs.confinement.is_restricted()
+                || needs.user.is_none_or(is_root),
+            "jobs can run only as root, as your account has no subordinate ids. {SUBORDINATE_IDS_REMEDY}"
+        );
+        if needs.confinement.network == Network::Outbound {
             rustix::fs::access(
                 net::TUN_DEVICE,
                 rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK,
@@ -123,35 +206,24 @@ impl Runtime for Embedded {
     async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>> {
         let namespace = self.namespace()?.clone();
         let resolver = net::Resolver::of_host();
-        let mut skeleton = Skeleton::new(spec.network, &resolver);
+        let mut skeleton = Skeleton::new(spec.confinement.network, &resolver);
         let (mut layers, mut view, mut image) = (Vec::new(), host::View::default(), None);
         if spec.image == HOST_IMAGE {
             let hidden = [&self.private[..], &[spec.workspace.to_owned()]].concat();
             view = host::View::new(spec.caller, &hidden, &mut skeleton)?;
         } else {
-            // An image that was loaded from a file is not the registry's to replace.
-            let is_fresh = |image: &Image| {
-                !image.is_pulled
-                    || spec.pull_unless_since.is_none_or(|since| image.info.stored_at.0 >= since)
-            };
-            let found =
-                self.images.resolve(spec.image, is_fresh, spec.caller, spec.progress).await?;
+            let found = self
+                .images
+                .resolve(spec.image, spec.fetch, spec.caller, spec.progress.clone())
+                .await?;
             layers = self.images.layer_dirs(&found);
             image = Some(found);
         }
         layers.insert(0, self.scratch.skeleton(&skeleton)?);
-        let user = spec.user.or(image.as_ref().map(|image| &*image.user)).unwrap_or_default();
-        let mut env: BTreeMap<_, _> = image.as_ref().map_or(view.env, |image| image.env.clone());
-        env.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
-
-        let launch = Launch {
-            layers,
-            binds: view.binds,
-            masked: view.masked,
-            network: spec.network,
-            user: user.to_owned(),
-            home: env.get("HOME").cloned(),
-        };
+        let env = image.as_ref().map_or(view.env, |image| image.env.clone());
+        let image_user = image.as_ref().map_or("", |image| &image.user);
+        let setup = Setup::new(spec.confinement, spec.user, image_user, env.get("HOME").cloned());
+        let launch = Launch { layers, binds: view.binds, masked: view.masked, setup };
         let stamp = |path| rustix::fs::stat(path).ok().as_ref().map(Stamp::of);
         let mounted = launch.binds.iter().chain(&launch.masked).map(stamp).collect();
         let blueprint = Arc::new(Blueprint {
@@ -161,16 +233,14 @@ impl Runtime for Embedded {
             image,
             namespace,
         });
-        let lease = self.pool.lease(spec.workspace, spec.snapshot, &blueprint).await?;
-        let identity = lease.identity();
-        env.insert("HOME".to_owned(), identity.home.clone());
+        let mut lease = self.pool.lease(&spec, &blueprint).await?;
         let image = blueprint.image.as_ref();
         let facts = Facts {
             image_digest: image.map(|image| image.info.digest),
             notice: image.and_then(|image| image.staleness()),
-            env,
-            uid: identity.uid,
-            gid: identity.gid,
+            shown: blueprint.launch.binds.clone(),
+            hidden: blueprint.launch.masked.clone(),
+            ..Facts::new(env, &lease.container().identity)
         };
         Ok(Box::new(EmbeddedSandbox { lease, facts }))
     }

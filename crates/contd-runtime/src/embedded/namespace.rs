@@ -15,72 +15,113 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::HELPER_COMMAND;
+use super::cgroup::{self, Cgroup, Cgroups};
 use super::protocol::{self, Inbox};
+use crate::HELPER_COMMAND;
 
 const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
 pub struct Namespace {
     spawner: UnixStream,
+    pub(super) cgroups: Cgroups,
     /// Whether it has users other than root.
     pub(super) has_many_ids: bool,
 }
 
 impl Namespace {
-    /// Must be called while the process has one thread. The process must run [`super::run_helper`]
+    /// Must be called while the process has one thread. The process must run [`crate::run_helper`]
     /// when started with [`HELPER_COMMAND`].
-    pub fn enter() -> Result<Self> {
-        Self::start().map_err(|error| {
-            let remedy = if fs::read_to_string(APPARMOR_SWITCH).is_ok_and(|switch| switch.trim() == "1") {
-                "AppArmor restricts user namespaces here; docs/sandbox.md has the profile that allows contd's"
-            } else {
-                "it needs Linux 5.12 with user namespaces allowed (`sysctl user.max_user_namespaces`)"
-            };
-            anyhow!("{error:#}. {remedy}. After a change, run `contd daemon stop`")
-        })
+    pub fn enter(home: &contd_fs::Home) -> Result<Self> {
+        let name = format!(
+            "contd-{}",
+            contd_core::Digest::of(home.state.as_os_str().as_encoded_bytes()).short()
+        );
+        Self::start(&name).map_err(|error| anyhow!("{error:#}. {}", remedy()))
     }
 
-    fn start() -> Result<Self> {
-        let (spawner, theirs) = UnixStream::pair()?;
-        // It ends when the socket closes, which is when this process does.
-        let pid = Command::new("/proc/self/exe")
-            .arg0("contd")
-            .arg(HELPER_COMMAND)
-            .env_clear()
-            .current_dir("/")
-            .process_group(0)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .spawn()
-            .context("cannot start the spawner")?
-            .id();
-        let mut inbox = Inbox::default();
-        let mut step =
-            || inbox.receive::<Result<(), String>>(&spawner)?.map_err(anyhow::Error::msg);
-        step()?;
+    fn start(name: &str) -> Result<Self> {
+        let in_scope = cgroup::in_delegated_scope().and_then(|mut command| {
+            command.arg(std::env::current_exe().ok()?);
+            start_spawner(command)
+                .inspect_err(|error| tracing::info!("systemd gave no scope: {error:#}"))
+                .ok()
+        });
+        let (spawner, pid) = in_scope.map(Ok).unwrap_or_else(|| {
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("contd").env_clear();
+            start_spawner(command)
+        })?;
         let namespace = File::open(format!("/proc/{pid}/ns/user"))?;
         let is_root = geteuid().is_root();
         let has_many_ids = if is_root { map_same_ids(pid) } else { map_own_ids(pid) }
             .context("cannot map user ids")?;
         protocol::send(&spawner, &is_root, &[])?;
         // Only a namespace that has shown it can mount is worth joining.
-        step()?;
+        step(&spawner)?;
+        // Only now, so that the spawner's cgroup namespace has all of them in it.
+        let cgroups = Cgroups::claim(pid, name);
         if !is_root {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
                 .context("cannot join the user namespace")?;
         }
-        Ok(Self { spawner, has_many_ids })
+        Ok(Self { spawner, cgroups, has_many_ids })
+    }
+
+    /// Returns when the spawner has ended, as it does when systemd closes the user's last session.
+    pub(super) async fn lost(&self) {
+        match self.spawner.try_clone() {
+            // It has nothing more to say.
+            Ok(mut socket) => drop(
+                crate::blocking(move || std::io::copy(&mut socket, &mut std::io::sink())).await,
+            ),
+            Err(_) => std::future::pending().await,
+        }
     }
 
     /// Forks a shim, and returns a non-blocking socket to it.
-    pub(super) fn spawn(&self) -> Result<UnixStream> {
+    pub(super) fn spawn(&self, cgroup: &Cgroup) -> Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        protocol::send(&self.spawner, &(), &[theirs.as_fd()]).context(
+        let (hierarchies, dirs): (Vec<_>, Vec<_>) = cgroup.open()?.into_iter().unzip();
+        let fds: Vec<_> =
+            [theirs.as_fd()].into_iter().chain(dirs.iter().map(AsFd::as_fd)).collect();
+        protocol::send(&self.spawner, &hierarchies, &fds).context(
             "the process that starts sandboxes is gone; run `contd daemon stop` and try again",
         )?;
         ours.set_nonblocking(true)?;
         Ok(ours)
     }
+}
+
+/// Returns its socket and its pid once it has made the namespace. It ends when the socket closes.
+fn start_spawner(mut command: Command) -> Result<(UnixStream, u32)> {
+    let (spawner, theirs) = UnixStream::pair()?;
+    command.arg(HELPER_COMMAND).current_dir("/").process_group(0);
+    let pid = command
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()
+        .context("cannot start the spawner")?
+        .id();
+    drop(command);
+    step(&spawner).map(|()| (spawner, pid))
+}
+
+fn step(spawner: &UnixStream) -> Result<()> {
+    Inbox::default().receive::<Result<(), String>>(spawner)?.map_err(anyhow::Error::msg)
+}
+
+fn remedy() -> String {
+    if !fs::read_to_string(APPARMOR_SWITCH).is_ok_and(|switch| switch.trim() == "1") {
+        return "It needs Linux 5.12 with user namespaces allowed (`sysctl user.max_user_namespaces`). \
+                After a change, run `contd daemon stop`"
+            .to_owned();
+    }
+    format!(
+        "AppArmor restricts user namespaces here. To allow contd's, run:\n\
+         sudo tee /etc/apparmor.d/contd <<'EOF'\nabi <abi/4.0>,\nprofile contd {:?} flags=(unconfined) {{\n  userns,\n}}\nEOF\n\
+         sudo apparmor_parser -r /etc/apparmor.d/contd && contd daemon stop",
+        std::env::current_exe().unwrap_or_default()
+    )
 }
 
 /// Maps every id that root has to itself.

@@ -6,18 +6,17 @@
 //! containers are ready and the cores may have better things to do.
 
 use std::collections::{HashMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use contd_core::tree::Tree;
+
 use tokio::sync::oneshot;
 
-use super::container::{Blueprint, Channel, Container};
+use super::container::{Blueprint, Container};
 use super::job_dir::{JobDir, Scratch};
-use super::protocol::Identity;
-use crate::{blocking, lock};
+use crate::{Spec, blocking, lock};
 
 /// The most idle directories of one group, and of all groups.
 const GROUP_SIZE: usize = 12;
@@ -33,8 +32,8 @@ const LEAD: usize = 2;
 /// How long any other launch is put off.
 const LULL: Duration = Duration::from_millis(100);
 
-/// A workspace and a user: the jobs whose directories are nearly the same.
-type Key = (PathBuf, String);
+/// A workspace, a source and a user: the jobs whose directories are nearly the same.
+type Key = (PathBuf, String, String);
 
 pub(super) struct Pool {
     scratch: Arc<Scratch>,
@@ -84,11 +83,15 @@ impl Pool {
 
     pub(super) async fn lease(
         self: &Arc<Self>,
-        workspace: &Path,
-        tree: &Tree,
+        spec: &Spec<'_>,
         blueprint: &Arc<Blueprint>,
     ) -> Result<Lease> {
-        let key = (workspace.to_owned(), blueprint.launch.user.clone());
+        let key = (
+            spec.workspace.to_owned(),
+            spec.source.to_owned(),
+            blueprint.launch.setup.user.clone(),
+        );
+        let tree = spec.snapshot;
         let is_small =
             tree.entries().len() <= SMALL_TREE_ENTRIES && tree.size() <= SMALL_TREE_BYTES;
         let (dir, spare) = loop {
@@ -242,20 +245,16 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub(super) fn container(&mut self) -> &mut Channel {
-        self.container.as_mut().expect("a lease is handed out with its container").channel()
-    }
-
-    pub(super) fn identity(&self) -> &Identity {
-        &self.container.as_ref().expect("a lease is handed out with its container").identity
+    pub(super) fn container(&mut self) -> &mut Container {
+        self.container.as_mut().expect("a lease is handed out with its container")
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut container = self.container.take();
+        let container = self.container.take();
         // A directory is given up if a process, or a fill that was abandoned, may still write to it.
-        let is_quiet = !container.as_mut().is_some_and(|container| container.channel().is_busy)
+        let is_quiet = !container.as_ref().is_some_and(|container| container.channel.is_busy)
             && Arc::strong_count(&self.dir) == 1;
         let mut state = lock(&self.pool.state);
         let busy = state.busy.entry(self.key.clone()).or_default();

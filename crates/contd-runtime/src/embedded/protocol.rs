@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
-use contd_core::pipeline::Network;
+use contd_fs::Owner;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -15,10 +15,14 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::init::{Identity, Setup};
 use crate::{Command, Exit, Signal};
 
+/// A shim's socket, and a directory for each cgroup hierarchy.
+const MAX_FDS: usize = 5;
+
 /// All that makes one container differ from another, apart from its directories.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Launch {
     /// The overlay's lower directories, topmost first.
     pub layers: Vec<PathBuf>,
@@ -26,11 +30,7 @@ pub(super) struct Launch {
     pub binds: Vec<PathBuf>,
     /// Paths within them to hide.
     pub masked: Vec<PathBuf>,
-    pub network: Network,
-    /// A name, `uid` or `uid:gid`; empty for root.
-    pub user: String,
-    /// The image's `HOME`.
-    pub home: Option<String>,
+    pub setup: Setup,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,19 +45,15 @@ pub(super) enum Request {
     Signal(Signal),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Identity {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-    pub home: String,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
     /// With the tun device.
     Network,
-    Ready(Identity),
+    /// With `/output`. `owner` is the job's user by the daemon's numbers.
+    Ready {
+        identity: Identity,
+        owner: Owner,
+    },
     /// With the read ends of stdout and stderr.
     Started,
     Exited(Exit),
@@ -77,7 +73,7 @@ pub(super) fn send(
     fds: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let line = encode(message)?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !fds.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(fds));
@@ -98,7 +94,7 @@ impl Inbox {
     /// Reads once. The socket's end is an error.
     pub(super) fn fill(&mut self, socket: impl AsFd) -> io::Result<()> {
         let mut buffer = [0; 16 << 10];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = rustix::io::retry_on_intr(|| {
             rustix::net::recvmsg(
@@ -131,6 +127,10 @@ impl Inbox {
                 None => self.fill(&socket)?,
             }
         }
+    }
+
+    pub(super) fn take_all_fds(&mut self) -> VecDeque<OwnedFd> {
+        std::mem::take(&mut self.fds)
     }
 
     pub(super) fn take_fd(&mut self) -> io::Result<OwnedFd> {

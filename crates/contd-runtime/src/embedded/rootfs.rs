@@ -12,7 +12,7 @@ use contd_core::tree::{Content, Contents, Node, Tree, TreePath};
 
 use super::net::Resolver;
 
-pub(super) const HOSTNAME: &str = "contd";
+use crate::HOSTNAME;
 
 #[derive(Default)]
 pub(super) struct Skeleton {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use contd_core::pipeline::ArtifactRule;
-use contd_fs::Owner;
+
 use tokio::net::unix::pipe;
 
 use super::pool::Lease;
@@ -21,16 +21,19 @@ impl Sandbox for EmbeddedSandbox {
         &self.facts
     }
 
+    async fn is_current(&mut self) -> bool {
+        self.lease.container().is_alive()
+    }
+
     async fn put(&mut self, files: Files) -> Result<()> {
-        let (dir, owner) =
-            (self.lease.dir.clone(), Owner { uid: self.facts.uid, gid: self.facts.gid });
+        let (dir, owner) = (self.lease.dir.clone(), self.lease.container().owner);
         blocking(move || lock(&dir.mirrors).fill(files, owner))
             .await
             .context("cannot fill the job's directory")
     }
 
     async fn exec(&mut self, command: Command) -> Result<Streams> {
-        let container = self.lease.container();
+        let container = &mut self.lease.container().channel;
         container.send(&Request::Exec(command)).await?;
         let Reply::Started = container.receive().await? else {
             bail!("the sandbox answered out of turn")
@@ -41,19 +44,23 @@ impl Sandbox for EmbeddedSandbox {
     }
 
     async fn signal(&mut self, signal: Signal) -> Result<()> {
-        self.lease.container().send(&Request::Signal(signal)).await
+        self.lease.container().channel.send(&Request::Signal(signal)).await
     }
 
     async fn wait(&mut self) -> Result<Exit> {
-        let Reply::Exited(exit) = self.lease.container().receive().await? else {
+        let Reply::Exited(exit) = self.lease.container().channel.receive().await? else {
             bail!("the sandbox answered out of turn")
         };
         Ok(exit)
     }
 
     fn collect(&mut self, rules: &[ArtifactRule], visit: &mut Visitor<'_>) -> Result<()> {
-        let mirrors = lock(&self.lease.dir.mirrors);
-        super::collect::collect(mirrors.workspace.root(), false, rules, visit)?;
-        super::collect::collect(mirrors.output.root(), true, rules, visit)
+        crate::collect::collect(
+            lock(&self.lease.dir.mirrors).workspace.root(),
+            false,
+            rules,
+            visit,
+        )?;
+        crate::collect::collect(&self.lease.container().output, true, rules, visit)
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::config::{ARCHITECTURE, ImageConfig};
-use super::{BadInput, Images, unpack};
+use super::{BadInput, Images, Origin, unpack};
 
 const MAX_JSON: u64 = 16 << 20;
 
@@ -64,23 +64,37 @@ impl Descriptor {
     }
 }
 
-pub(super) fn load(images: &Images, file: File, tag: Option<Reference>) -> Result<Vec<ImageInfo>> {
+pub(super) fn load(
+    images: &Images,
+    file: File,
+    tag: Option<Reference>,
+    origin: &Origin,
+) -> Result<Vec<ImageInfo>> {
     let bad = |error: anyhow::Error| BadInput(format!("cannot load the image: {error:#}"));
     let mut archive = Archive::open(images, file)
         .context("it is not a tar archive, plain or compressed with gzip or zstd")
         .map_err(bad)?;
-    Ok(store(images, &mut archive, tag).map_err(bad)?)
+    Ok(store(images, &mut archive, tag, origin).map_err(bad)?)
 }
 
-fn store(images: &Images, archive: &mut Archive, tag: Option<Reference>) -> Result<Vec<ImageInfo>> {
+fn store(
+    images: &Images,
+    archive: &mut Archive,
+    tag: Option<Reference>,
+    origin: &Origin,
+) -> Result<Vec<ImageInfo>> {
     let Some(listed) = archive.listed_images()? else {
         let tag =
             tag.context("a root file system has no name of its own; give one with `--tag`")?;
         archive.file.rewind()?;
         let mut config = ImageConfig::default();
         config.rootfs.diff_ids.push(images.add_layer(&archive.file, None)?);
-        let image =
-            config.image(&tag, config.rootfs.diff_ids[0], archive.file.metadata()?.len(), false);
+        let image = config.image(
+            &tag,
+            config.rootfs.diff_ids[0],
+            archive.file.metadata()?.len(),
+            origin.clone(),
+        );
         images.tag(&image)?;
         return Ok(vec![image.info]);
     };
@@ -110,8 +124,12 @@ fn store(images: &Images, archive: &mut Archive, tag: Option<Reference>) -> Resu
             }
         }
         for name in names {
-            let image =
-                config.image(&name, manifest.unwrap_or_else(|| Digest::of(&json)), size, false);
+            let image = config.image(
+                &name,
+                manifest.unwrap_or_else(|| Digest::of(&json)),
+                size,
+                origin.clone(),
+            );
             images.tag(&image)?;
             loaded.push(image.info);
         }

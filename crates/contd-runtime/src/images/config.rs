@@ -9,10 +9,20 @@ use contd_core::record::Timestamp;
 use oci_client::Reference;
 use serde::Deserialize;
 
-use super::{Image, short_name};
+use super::{Image, Origin, short_name};
 
 /// This machine's, as images name it.
-pub(super) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+/// An image's `NAME=value` pairs.
+pub(crate) fn variables<'a>(
+    pairs: impl Iterator<Item = &'a String>,
+) -> std::collections::BTreeMap<String, String> {
+    pairs
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
 
 #[derive(Default, Deserialize)]
 pub(super) struct ImageConfig {
@@ -63,10 +73,10 @@ impl ImageConfig {
         reference: &Reference,
         digest: Digest,
         size: u64,
-        is_pulled: bool,
+        origin: Origin,
     ) -> Image {
         let process = self.config.as_ref();
-        let variables = process.iter().flat_map(|process| process.env.iter().flatten());
+
         Image {
             info: ImageInfo {
                 reference: short_name(reference),
@@ -74,13 +84,10 @@ impl ImageConfig {
                 size,
                 stored_at: Timestamp(SystemTime::now()),
             },
-            env: variables
-                .filter_map(|pair| pair.split_once('='))
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .collect(),
+            env: variables(process.iter().flat_map(|process| process.env.iter().flatten())),
             user: process.and_then(|process| process.user.clone()).unwrap_or_default(),
             layers: self.rootfs.diff_ids.clone(),
-            is_pulled,
+            origin,
         }
     }
 }

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bollard::models::ImageInspect;
 use contd_core::Digest;
 use contd_core::api::{Caller, ImageInfo};
 use contd_fs::Dir;
@@ -23,8 +24,10 @@ use oci_client::Reference;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedMutexGuard, RwLock};
 
+use crate::docker::Engines;
 use crate::embedded::Scratch;
-use crate::{ProgressFn, blocking, lock};
+use crate::{Fetch, ProgressFn, blocking, lock};
+pub(crate) use config::{ARCHITECTURE, variables};
 
 /// In a layer's directory: its files, and a mark. `rm -r` by an ordinary user cannot remove all
 /// of the files, but does remove the mark.
@@ -37,7 +40,25 @@ const STALE_AFTER_DAYS: u64 = 7;
 /// The user named an image or a file that cannot be right, as opposed to contd or a registry failing.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadInput(String);
+pub struct BadInput(pub(crate) String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the image has not been pulled yet")]
+pub struct NotStored;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+enum Origin {
+    Registry,
+    File,
+    /// By its id there, which a rebuild changes.
+    Engine(String),
+}
+
+/// Whether an engine pulled the image, and did not build it.
+pub(crate) fn is_from_registry(image: &ImageInspect) -> bool {
+    // Podman gives every image a digest, and its own builds this host.
+    image.repo_digests.iter().flatten().any(|name| !name.starts_with("localhost/"))
+}
 
 /// Its layers stay on disk for as long as it lives.
 #[derive(Serialize, Deserialize)]
@@ -47,14 +68,14 @@ pub(crate) struct Image {
     pub user: String,
     /// Lowest first.
     layers: Vec<Digest>,
-    pub is_pulled: bool,
+    origin: Origin,
 }
 
 impl Image {
     pub(crate) fn staleness(&self) -> Option<String> {
         let days = self.info.stored_at.0.elapsed().ok()?.as_secs() / DAY.as_secs();
         let name = &self.info.reference;
-        (self.is_pulled && name.ends_with(":latest") && days >= STALE_AFTER_DAYS)
+        (self.origin == Origin::Registry && name.ends_with(":latest") && days >= STALE_AFTER_DAYS)
             .then(|| format!("{name} was pulled {days} days ago; `contd run --pull` refreshes it"))
     }
 }
@@ -63,6 +84,7 @@ pub struct Images {
     tags: PathBuf,
     layers: PathBuf,
     scratch: Arc<Scratch>,
+    engines: Arc<Engines>,
     in_use: Mutex<Vec<Weak<Image>>>,
     /// One turn at a time for each tag and layer, so that ten jobs cause one pull.
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
@@ -70,16 +92,16 @@ pub struct Images {
     adding: RwLock<()>,
 }
 
-fn parse(reference: &str) -> Result<Reference> {
+pub(crate) fn parse(reference: &str) -> Result<Reference> {
     let wrong = |error| {
         BadInput(format!("`{reference}` is not an image reference such as `debian:12`: {error}"))
     };
     Ok(reference.parse().map_err(wrong)?)
 }
 
-/// Fails with [`BadInput`] if `reference` can name no image.
-pub fn check_reference(reference: &str) -> Result<()> {
-    parse(reference).map(drop)
+/// The host that `reference` is pulled from. Fails with [`BadInput`] if it can name no image.
+pub fn registry_of(reference: &str) -> Result<String> {
+    Ok(parse(reference)?.registry().to_owned())
 }
 
 /// The shortest name that means the same image.
@@ -98,7 +120,12 @@ fn short_name(reference: &Reference) -> String {
 }
 
 impl Images {
-    pub(crate) fn new(cache: &Path, has_many_ids: bool, scratch: Arc<Scratch>) -> Self {
+    pub(crate) fn new(
+        cache: &Path,
+        has_many_ids: bool,
+        scratch: Arc<Scratch>,
+        engines: Arc<Engines>,
+    ) -> Self {
         // Layers unpacked with a single id have lost their owners, and must not outlast that.
         let root = cache.join(if has_many_ids { "images" } else { "images-single-id" });
         let (in_use, turns, adding) = Default::default();
@@ -106,16 +133,15 @@ impl Images {
             tags: root.join("tags"),
             layers: root.join("layers"),
             scratch,
+            engines,
             in_use,
             turns,
             adding,
         }
     }
 
-    /// The registry that `reference` would be pulled from; `None` if it is stored and not to be refreshed.
-    pub fn registry_for(&self, reference: &str, refresh: bool) -> Result<Option<String>> {
-        let reference = parse(reference)?;
-        Ok((refresh || self.stored(&reference).is_none()).then(|| reference.registry().to_owned()))
+    pub fn has(&self, reference: &str) -> bool {
+        parse(reference).is_ok_and(|reference| self.stored(&reference).is_some())
     }
 
     pub async fn pull(
@@ -124,8 +150,9 @@ impl Images {
         caller: &Caller,
         progress: ProgressFn,
     ) -> Result<ImageInfo> {
-        let image = self.resolve(reference, |_| false, caller, progress).await?;
-        Ok(image.info.clone())
+        let reference = parse(reference)?;
+        let _turn = self.turn(reference.whole()).await;
+        Ok(self.pull_now(&reference, caller, progress).await?.info.clone())
     }
 
     /// Stores the images in a `docker save` archive, an OCI archive or a root file system tar.
@@ -134,10 +161,19 @@ impl Images {
         file: fs::File,
         tag: Option<&str>,
     ) -> Result<Vec<ImageInfo>> {
-        let (images, tag) = (self.clone(), tag.map(parse).transpose()?);
+        self.load_as(file, tag.map(parse).transpose()?, Origin::File).await
+    }
+
+    async fn load_as(
+        self: &Arc<Self>,
+        file: fs::File,
+        tag: Option<Reference>,
+        origin: Origin,
+    ) -> Result<Vec<ImageInfo>> {
+        let images = self.clone();
         let loaded = tokio::task::spawn_blocking(move || {
             let _adding = images.adding.blocking_read();
-            archive::load(&images, file, tag)
+            archive::load(&images, file, tag, &origin)
         });
         let loaded = loaded.await?;
         self.sweep().await?;
@@ -167,25 +203,67 @@ impl Images {
         }
     }
 
+    /// Looks in the store, then in the caller's engine, then in the registry.
     pub(crate) async fn resolve(
         self: &Arc<Self>,
-        reference: &str,
-        is_fresh: impl Fn(&Image) -> bool,
+        name: &str,
+        fetch: Fetch,
         caller: &Caller,
         progress: ProgressFn,
     ) -> Result<Arc<Image>> {
-        let reference = parse(reference)?;
-        let stored = || self.stored(&reference).filter(|image| is_fresh(image));
-        if let Some(image) = stored() {
+        let reference = parse(name)?;
+        let since = if let Fetch::UnlessSince(since) = fetch { Some(since) } else { None };
+        // An image that was loaded from a file is not the registry's to replace.
+        let is_final = |image: &Arc<Image>| match image.origin {
+            Origin::File => true,
+            Origin::Registry => since.is_none_or(|since| image.info.stored_at.0 >= since),
+            Origin::Engine(_) => false,
+        };
+        if let Some(image) = self.stored(&reference).filter(is_final) {
             return Ok(image);
         }
         let _turn = self.turn(reference.whole()).await;
-        if let Some(image) = stored() {
-            return Ok(image);
+        let stored = match self.stored(&reference) {
+            Some(image) if is_final(&image) => return Ok(image),
+            Some(image) if image.origin == Origin::Registry => {
+                return self.pull_now(&reference, caller, progress).await;
+            }
+            copied => copied,
+        };
+        match (self.engines.image(&caller.engine, name).await, stored) {
+            (Some((_, image)), _) if since.is_some() && is_from_registry(&image) => {}
+            (Some((_, image)), Some(stored))
+                if image.id.clone().map(Origin::Engine).as_ref() == Some(&stored.origin) =>
+            {
+                return Ok(stored);
+            }
+            (Some((engine, image)), _) => {
+                let id = image.id.unwrap_or_default();
+                let copy = async {
+                    let archive = engine.save_image(&id, self.temporary_file()?).await?;
+                    self.load_as(archive, Some(reference.clone()), Origin::Engine(id.clone()))
+                        .await?;
+                    self.stored(&reference).context("it was removed meanwhile")
+                };
+                return copy
+                    .await
+                    .with_context(|| format!("cannot copy {name} from the container engine"));
+            }
+            (None, Some(stored)) if since.is_none() => return Ok(stored),
+            (None, _) => ensure!(fetch != Fetch::Never, NotStored),
         }
+        self.pull_now(&reference, caller, progress).await
+    }
+
+    async fn pull_now(
+        self: &Arc<Self>,
+        reference: &Reference,
+        caller: &Caller,
+        progress: ProgressFn,
+    ) -> Result<Arc<Image>> {
         let adding = self.adding.read().await;
-        let pulled = registry::pull(self, &reference, caller, progress).await;
-        let image = pulled.with_context(|| format!("cannot pull {}", short_name(&reference)))?;
+        let pulled = registry::pull(self, reference, caller, progress).await;
+        let image = pulled.with_context(|| format!("cannot pull {}", short_name(reference)))?;
         self.tag(&image)?;
         let image = self.keep(&mut lock(&self.in_use), image);
         drop(adding);

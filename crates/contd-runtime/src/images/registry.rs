@@ -65,7 +65,7 @@ pub(super) async fn pull(
         missing.into_iter().map(|(blob, layer)| repository.fetch(&blob.digest, *layer)).collect();
     stream::iter(fetches).buffer_unordered(LAYERS_AT_ONCE).try_collect::<()>().await?;
     let size = manifest.layers.iter().map(|blob| blob.size.unsigned_abs()).sum();
-    Ok(config.image(reference, digest.parse()?, size, true))
+    Ok(config.image(reference, digest.parse()?, size, super::Origin::Registry))
 }
 
 type Advance = Arc<dyn Fn(u64) + Send + Sync>;

@@ -47,3 +47,11 @@ CREATE TABLE blobs (
     name    TEXT PRIMARY KEY,
     content BLOB NOT NULL
 ) STRICT;
+
+-- What has been made in a container engine, or is about to be, and is not known to be gone.
+CREATE TABLE engine_objects (
+    socket    BLOB NOT NULL,
+    is_volume INTEGER NOT NULL,
+    name      TEXT NOT NULL,
+    PRIMARY KEY (socket, is_volume, name)
+) STRICT, WITHOUT ROWID;

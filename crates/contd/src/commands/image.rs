@@ -51,7 +51,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<ExitCode>
     match command {
         Command::Pull { reference, json } => {
             let mut request = PullRequest { reference, caller: context.caller()? };
-            logins::add(&mut request.caller, &client, vec![request.reference.clone()], true)
+            logins::add(&mut request.caller, &client, vec![request.reference.clone()], true, None)
                 .await?;
             let image =
                 progress::during(&client, "Pulling", None, client.pull_image(&request)).await?;

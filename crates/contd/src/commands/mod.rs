@@ -3,8 +3,10 @@
 mod artifacts;
 mod cancel;
 mod daemon;
+mod doctor;
 mod events;
 mod image;
+mod inspect;
 mod logs;
 mod run;
 mod runs;
@@ -34,6 +36,8 @@ enum Command {
     Run(run::Args),
     /// Check the pipeline and show its jobs in order
     Validate(validate::Args),
+    /// Show what a job would see, without running it
+    Inspect(inspect::Args),
     /// Show one run
     Status(status::Args),
     /// List this workspace's runs
@@ -51,6 +55,8 @@ enum Command {
     /// Pull, load, list and remove images
     #[command(subcommand)]
     Image(image::Command),
+    /// Say what works on this machine, and how to mend what does not
+    Doctor(doctor::Args),
     /// Run, ask or stop the daemon; other commands start it when they need it
     #[command(subcommand)]
     Daemon(daemon::Command),
@@ -63,6 +69,8 @@ impl Cli {
         match self.command {
             Command::Run(args) => block_on(run::run(context, args)),
             Command::Validate(args) => validate::run(context, &args),
+            Command::Inspect(args) => block_on(inspect::run(context, args)),
+            Command::Doctor(args) => block_on(doctor::run(context, args)),
             Command::Status(args) => block_on(status::run(context, args)),
             Command::Runs(args) => block_on(runs::run(context, args)),
             Command::Wait(args) => block_on(wait::run(context, args)),

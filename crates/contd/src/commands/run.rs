@@ -1,24 +1,20 @@
-use std::collections::{BTreeMap, BTreeSet};
-use std::env::{self, VarError};
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use contd_client::{Client, RunRef};
 use contd_core::api::RunRequest;
-use contd_core::pipeline::{HOST_IMAGE, Job};
+use contd_core::pipeline::HOST_IMAGE;
 use contd_core::record::Run;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::context::{Context, Loaded, read_text};
-use crate::failure::{self, usage};
-use crate::logins;
+use crate::context::Context;
+use crate::request::JobOptions;
 use crate::terminal::{self, follow, progress, summary};
-
-const MAX_SECRET_FILE: usize = 4 << 20;
+use crate::{failure, logins};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,27 +32,14 @@ pub(super) struct Args {
     /// Jobs at once [default: the cores, at least 2]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Set a variable in every job
-    #[arg(short, long, value_name = "NAME=VALUE")]
-    env: Vec<String>,
-    /// Read secrets from this dotenv file, before the environment
-    #[arg(long, value_name = "FILE")]
-    secret_file: Option<PathBuf>,
-    /// Where jobs run
-    #[arg(long, env = "CONTD_RUNTIME", default_value = "auto", ignore_case = true)]
-    runtime: Runtime,
-    /// Allow jobs that ask for `network: host`
+    #[command(flatten)]
+    options: JobOptions,
+    /// Allow jobs that ask for `sandbox: privileged` or `network: host`
     #[arg(long)]
     allow_privileged: bool,
     /// Pull images again, even if they are stored
     #[arg(long)]
     pull: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Runtime {
-    Auto,
-    Embedded,
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
@@ -120,26 +103,12 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
 }
 
 async fn request(context: &Context, client: &Client, args: &Args) -> Result<RunRequest> {
-    // Both mean the embedded runtime, the only one there is.
-    let (Runtime::Auto | Runtime::Embedded) = args.runtime;
-    let Loaded { workspace, text, pipeline, .. } = context.load_pipeline()?;
-    let jobs = pipeline.select(&args.names).map_err(usage)?.jobs;
-    // The value may be a secret, so the message does not repeat it.
-    let variable = |pair: &String| {
-        let (name, value) = pair.split_once('=').ok_or_else(|| usage("`-e` takes NAME=VALUE"))?;
-        Ok((name.to_owned(), value.to_owned()))
-    };
+    let (request, jobs) = args.options.request(context, &args.names)?;
     let mut request = RunRequest {
-        workspace,
-        pipeline: text,
-        select: args.names.clone(),
         parallelism: args.jobs,
-        env: args.env.iter().map(variable).collect::<Result<_>>()?,
-        secrets: secrets(&jobs, args)?,
-        secret_file: args.secret_file.as_ref().and_then(|file| file.canonicalize().ok()),
         allow_privileged: args.allow_privileged,
         pull: args.pull,
-        caller: context.caller()?,
+        ..request
     };
     let images: BTreeSet<_> =
         jobs.iter().map(|job| &*job.image).filter(|&image| image != HOST_IMAGE).collect();
@@ -148,30 +117,10 @@ async fn request(context: &Context, client: &Client, args: &Args) -> Result<RunR
         client,
         images.into_iter().map(str::to_owned).collect(),
         args.pull,
+        request.runtime,
     )
     .await?;
     Ok(request)
-}
-
-/// The secrets that `jobs` name, as far as they are set. The daemon refuses the run if one is not.
-fn secrets(jobs: &[Job], args: &Args) -> Result<BTreeMap<String, String>> {
-    let mut from_file = BTreeMap::new();
-    if let Some(path) = &args.secret_file {
-        let text = read_text(path, MAX_SECRET_FILE)?;
-        from_file = contd_core::dotenv::parse(&text)
-            .map_err(|error| usage(format!("{}, {error}", path.display())))?;
-    }
-    let mut secrets = BTreeMap::new();
-    for name in jobs.iter().flat_map(|job| &job.secrets) {
-        match from_file.get(&**name).cloned().map_or_else(|| env::var(&**name), Ok) {
-            Ok(value) => _ = secrets.insert(name.to_string(), value),
-            Err(VarError::NotPresent) => {}
-            Err(VarError::NotUnicode(_)) => {
-                bail!(usage(format!("the secret {name} is not UTF-8 text; pass it in base64")))
-            }
-        }
-    }
-    Ok(secrets)
 }
 
 /// Also tells whether Ctrl-C came meanwhile. `None` if that was in time to start nothing.

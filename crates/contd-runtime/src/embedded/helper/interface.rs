@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use rustix::net::{AddressFamily, SocketType};
 
 use super::super::net::{JOB_ADDRESS, MTU, TUN_DEVICE};
-use super::kernel::{add_default_route, configure_interface};
+use crate::kernel::{add_default_route, configure_interface};
 
 const TUN: &std::ffi::CStr = c"eth0";
 /// The kernel drops what does not fit, and TCP then waits to send it again.

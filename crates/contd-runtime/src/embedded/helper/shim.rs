@@ -1,10 +1,12 @@
 //! Builds one container with libcontainer, and exits.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use contd_core::pipeline::Network;
@@ -20,13 +22,16 @@ use nix::sys::signal::Signal;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::set_parent_process_death_signal;
 
-use super::super::protocol::{self, Inbox, Launch, Reply, Request};
-use super::{init, interface, kernel, spec};
+use super::super::cgroup::Hierarchy;
+use super::super::protocol::{self, Inbox, Reply, Request};
+use super::{interface, serve, spec};
+use crate::init::Setup;
+use crate::kernel;
 
-pub(super) fn run(socket: OwnedFd) {
+pub(super) fn run(socket: OwnedFd, cgroup: Vec<(Hierarchy, Dir)>) {
     // From here on standard input is this sandbox's socket, and no longer the spawner's.
     if rustix::stdio::dup2_stdin(socket).is_ok()
-        && let Err(error) = launch()
+        && let Err(error) = launch(cgroup)
     {
         let _ = protocol::send(
             io::stdin(),
@@ -36,18 +41,19 @@ pub(super) fn run(socket: OwnedFd) {
     }
 }
 
-fn launch() -> Result<()> {
+fn launch(cgroup: Vec<(Hierarchy, Dir)>) -> Result<()> {
     kernel::set_ignored(Signal::SIGCHLD, false);
     let Request::Launch { launch, scratch, job_dir } = Inbox::default().receive(io::stdin())?
     else {
         bail!("the daemon spoke out of turn")
     };
     unshare(CloneFlags::CLONE_NEWNS)?;
-    if launch.network != Network::Host {
+    let network = launch.setup.confinement.network;
+    if network != Network::Host {
         unshare(CloneFlags::CLONE_NEWNET).context("cannot create a network namespace")?;
         interface::set_up_loopback()?;
     }
-    if launch.network == Network::Outbound {
+    if network == Network::Outbound {
         let tun = interface::set_up_tun().context("cannot create the job's network device")?;
         protocol::send(io::stdin(), &Reply::Network, &[tun.as_fd()])?;
     }
@@ -64,8 +70,11 @@ fn launch() -> Result<()> {
     let (mut serving, until_serving) = io::pipe()?;
     let builder =
         ContainerBuilder::new("job".to_owned(), SyscallType::default()).with_root_path(&bundle)?;
-    let (mut container, _) =
-        builder.with_executor(Init(launch)).as_init(&bundle).with_systemd(false).build()?;
+    let (mut container, _) = builder
+        .with_executor(Init(launch.setup, Rc::new(cgroup.into())))
+        .as_init(&bundle)
+        .with_systemd(false)
+        .build()?;
     container.start()?;
     // Init would die with this process until it has let go of that, and closed its copy.
     drop(until_serving);
@@ -96,13 +105,13 @@ fn mount_root(layers: &[PathBuf], scratch: &Path, target: &Path) -> Result<()> {
 
 /// Has the container's first process run our init in place of a program of the image.
 #[derive(Clone)]
-struct Init(Launch);
+struct Init(Setup, Rc<Cell<Vec<(Hierarchy, Dir)>>>);
 
 impl Executor for Init {
     fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
         set_parent_process_death_signal(None)
             .map_err(|error| ExecutorError::Execution(error.into()))?;
-        init::run(&self.0)
+        serve::run(&self.0, self.1.take())
     }
 
     /// Next, libcontainer has this process wait for the shim's word. If the shim fails first, it

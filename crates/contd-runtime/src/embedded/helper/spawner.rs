@@ -11,14 +11,14 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, OpenTreeFlags};
 
+use super::super::cgroup::{self, Hierarchy};
 use super::super::protocol::{self, Inbox};
-use super::{HELPER_COMMAND, kernel, shim};
+use super::shim;
+use crate::{HELPER_COMMAND, kernel};
 
 const SEALED: &str = "sealed";
 
-/// Runs with the daemon's socket as standard input, until that closes. `stage` is the argument
-/// after [`HELPER_COMMAND`].
-pub fn run_helper(stage: Option<&str>) -> Result<()> {
+pub(crate) fn run_spawner(stage: Option<&str>) -> Result<()> {
     if stage == Some(SEALED) {
         return serve();
     }
@@ -51,8 +51,7 @@ fn prepare_mounts(is_real_root: bool) -> Result<OwnedFd> {
     // libcontainer cannot be told to leave cgroups alone, but does if it may not write to them.
     // The tmpfs is there because cgroup2 cannot be mounted directly on itself.
     for kind in ["tmpfs", "cgroup2"] {
-        rustix::mount::mount(kind, "/sys/fs/cgroup", kind, MountFlags::RDONLY, None)
-            .context(kind)?;
+        rustix::mount::mount(kind, cgroup::ROOT, kind, MountFlags::RDONLY, None).context(kind)?;
     }
     if is_real_root {
         // Jobs get the host's own device nodes, and must not `chmod` its /dev/null.
@@ -67,7 +66,7 @@ fn prepare_mounts(is_real_root: bool) -> Result<OwnedFd> {
 
 fn serve() -> Result<()> {
     rustix::thread::set_name(c"contd-spawner")?;
-    kernel::close_inherited()?;
+    kernel::close_inherited(&[])?;
     // Jobs must not inherit how the daemon was started. Children, inits among them, reap themselves.
     SigSet::empty().thread_set_mask()?;
     Signal::iterator().for_each(|signal| {
@@ -77,9 +76,13 @@ fn serve() -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
 
     let mut inbox = Inbox::default();
-    while let Ok(()) = inbox.receive(io::stdin()) {
-        // If either fails the socket closes, which is how the daemon learns of it.
-        let _ = inbox.take_fd().and_then(|socket| kernel::fork(|| shim::run(socket)));
+    while let Ok(hierarchies) = inbox.receive::<Vec<Hierarchy>>(io::stdin()) {
+        // If anything fails the socket closes, which is how the daemon learns of it.
+        let mut fds = inbox.take_all_fds().into_iter();
+        if let Some(socket) = fds.next().filter(|_| fds.len() == hierarchies.len()) {
+            let cgroup = hierarchies.into_iter().zip(fds.map(Into::into)).collect();
+            let _ = kernel::fork(|| shim::run(socket, cgroup));
+        }
     }
     Ok(())
 }

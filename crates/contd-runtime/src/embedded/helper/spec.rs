@@ -1,15 +1,16 @@
-//! The OCI runtime configuration of the `standard` sandbox.
+//! The OCI runtime configuration of each profile.
 //!
 //! Capabilities and seccomp are init's to apply, as libcontainer built without C libraries
 //! ignores `linux.seccomp`.
 
 use std::path::Path;
 
-use contd_core::pipeline::{Network, WORKSPACE};
+use contd_core::pipeline::{Network, Profile, WORKSPACE};
 use serde_json::{Value, json};
 
 use super::super::protocol::Launch;
-use super::super::rootfs::HOSTNAME;
+use crate::HOSTNAME;
+use crate::init::OWN_DIR;
 
 pub(super) const ROOT: &str = "rootfs";
 
@@ -51,6 +52,8 @@ pub(super) fn config(launch: &Launch, job_dir: &Path) -> Value {
     let mount = |at: &str, kind: &str, options: &[&str]| json!({"destination": at, "type": kind, "source": kind, "options": options});
     let bind = |at: &Path, source: &Path, options: &[&str]| json!({"destination": at.to_string_lossy(), "type": "bind", "source": source.to_string_lossy(), "options": options});
     let shown = |path: &Path| bind(path, path, &["rbind", "rro", "rnosuid", "rnodev"]);
+    let confinement = launch.setup.confinement;
+    let is_privileged = confinement.profile == Profile::Privileged;
     let mut mounts = vec![
         kernel_mount("/proc", "proc", "rw"),
         mount("/dev", "tmpfs", &["nosuid", "mode=755", "size=128m"]),
@@ -61,26 +64,46 @@ pub(super) fn config(launch: &Launch, job_dir: &Path) -> Value {
         ),
         mount("/dev/shm", "tmpfs", &["nosuid", "nodev", "mode=1777"]),
         // A new sysfs can be mounted only in a network namespace of our own.
-        match launch.network {
+        match confinement.network {
             Network::Host => shown("/sys".as_ref()),
             _ => kernel_mount("/sys", "sysfs", "ro"),
         },
-        bind(WORKSPACE.as_ref(), &job_dir.join("workspace"), &["bind"]),
-        bind("/output".as_ref(), &job_dir.join("output"), &["bind"]),
         bind("/artifacts".as_ref(), &job_dir.join("artifacts"), &["bind", "rro"]),
     ];
+    match confinement.bounds() {
+        None => mounts.extend([
+            bind(WORKSPACE.as_ref(), &job_dir.join("workspace"), &["bind"]),
+            bind("/output".as_ref(), &job_dir.join("output"), &["bind"]),
+        ]),
+        Some(bounds) => mounts.extend([
+            bind(WORKSPACE.as_ref(), &job_dir.join("workspace"), &["bind", "rro"]),
+            mount(
+                "/tmp",
+                "tmpfs",
+                &["nosuid", "nodev", "mode=1777", &format!("size={}", bounds.tmp)],
+            ),
+            mount(
+                "/output",
+                "tmpfs",
+                &["nosuid", "nodev", "noexec", "mode=1777", &format!("size={}", bounds.output)],
+            ),
+            // Init makes the rest of /dev read-only.
+            mount(OWN_DIR, "tmpfs", &["nosuid", "nodev", "noexec", "mode=755", "size=16m"]),
+        ]),
+    }
     mounts.extend(launch.binds.iter().map(|path| shown(path)));
-    let masked = MASKED.iter().map(Path::new).chain(launch.masked.iter().map(AsRef::as_ref));
+    let (masked, read_only) = if is_privileged { Default::default() } else { (MASKED, READ_ONLY) };
+    let masked = masked.iter().map(Path::new).chain(launch.masked.iter().map(AsRef::as_ref));
     json!({
         "ociVersion": "1.2.0",
-        "root": {"path": ROOT},
+        "root": {"path": ROOT, "readonly": confinement.is_restricted()},
         "hostname": HOSTNAME,
         "process": {"user": {"uid": 0, "gid": 0}, "args": ["init"], "env": ["HOME=/"], "cwd": "/"},
         "mounts": mounts,
         "linux": {
             "namespaces": [{"type": "mount"}, {"type": "pid"}, {"type": "ipc"}, {"type": "uts"}],
             "maskedPaths": masked.map(Path::to_string_lossy).collect::<Vec<_>>(),
-            "readonlyPaths": READ_ONLY,
+            "readonlyPaths": read_only,
         },
     })
 }

@@ -12,7 +12,7 @@ const MAX_DEPTH: usize = 128;
 
 type Matcher = Box<dyn Fn(&[u8]) -> bool>;
 
-pub(super) fn collect(
+pub(crate) fn collect(
     root: &Dir,
     in_output: bool,
     rules: &[ArtifactRule],

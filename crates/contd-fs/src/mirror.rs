@@ -4,16 +4,18 @@ use std::cmp::Ordering;
 use std::io;
 use std::sync::Arc;
 
+use crate::{Attributes, Dir, Moment, Owner, Parents, Stamp};
 use contd_core::tree::{Contents, Node, Tree, TreePath};
 use contd_core::{Digest, Hasher};
-use contd_fs::{Attributes, Dir, Moment, Owner, Parents, Stamp};
 use rustix::fs::{self, FileType, Gid, Mode, Timespec, Timestamps, Uid};
 
-pub(super) struct Mirror {
+const TMPFS_MAGIC: fs::FsWord = 0x0102_1994;
+
+pub struct Mirror {
     root: Dir,
     owner: Owner,
-    /// The one mtime of all files, so that `make` cannot tell which of them were written again.
-    modified: Timespec,
+    /// The one mtime of all files; without it, each has the time it was written.
+    modified: Option<Timespec>,
     /// On tmpfs, a write through `mmap` leaves no trace in a stamp.
     must_compare: bool,
     tree: Arc<Tree>,
@@ -31,12 +33,8 @@ enum Verdict {
 
 impl Mirror {
     /// `root` must be empty, and belong to root.
-    pub(super) fn new(root: Dir) -> Self {
-        let modified = Timespec {
-            tv_sec: rustix::time::clock_gettime(rustix::time::ClockId::Realtime).tv_sec - 1,
-            tv_nsec: 0,
-        };
-        let must_compare = fs::fstatfs(&root).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC);
+    pub fn new(root: Dir, modified: Option<Timespec>) -> Self {
+        let must_compare = fs::fstatfs(&root).is_ok_and(|disk| disk.f_type == TMPFS_MAGIC);
         Self {
             root,
             modified,
@@ -47,11 +45,11 @@ impl Mirror {
         }
     }
 
-    pub(super) fn root(&self) -> &Dir {
+    pub fn root(&self) -> &Dir {
         &self.root
     }
 
-    pub(super) fn apply(
+    pub fn apply(
         &mut self,
         tree: &Arc<Tree>,
         contents: &dyn Contents,
@@ -87,7 +85,7 @@ impl Mirror {
         }
         let missing: Vec<_> = (0..new.len()).filter(|&index| stamps[index].is_none()).collect();
         let entries: Vec<_> = missing.iter().map(|&index| new[index].clone()).collect();
-        let written = contd_fs::write_entries(
+        let written = crate::write_entries(
             &self.root,
             &entries,
             contents,
@@ -101,10 +99,10 @@ impl Mirror {
     }
 
     /// Removes all that was added or may have changed after `since`. A job cannot set a ctime.
-    pub(super) fn remove_changes(&mut self, since: Moment) -> io::Result<()> {
+    pub fn remove_changes(&mut self, since: Moment) -> io::Result<()> {
         self.restore_dir(&self.root, None, 0o755)?;
         let indices: Vec<_> = (0..self.stamps.len()).collect();
-        let verdicts = contd_fs::in_batches(&indices, |batch| {
+        let verdicts = crate::in_batches(&indices, |batch| {
             let mut parents = self.root.parents();
             batch.iter().map(|&index| self.judge(&mut parents, index, since)).collect()
         })?;
@@ -273,7 +271,7 @@ mod tests {
             let temp = tempfile::tempdir().unwrap();
             let (root, metadata) = (temp.path(), temp.path().metadata().unwrap());
             let owner = Owner { uid: metadata.uid(), gid: metadata.gid() };
-            let mut mirror = Mirror::new(Dir::open(root).unwrap());
+            let mut mirror = Mirror::new(Dir::open(root).unwrap(), Some(Attributes::a_moment_ago()));
             for (tree, deeds, let_time_pass) in jobs {
                 let tree = Arc::new(tree);
                 mirror.apply(&tree, &Named, owner).unwrap();
@@ -291,7 +289,7 @@ mod tests {
                     let _ = match deed {
                         0 => std::fs::write(one, [9]),
                         1 => std::fs::rename(one, other),
-                        2 => contd_fs::remove_all(&one),
+                        2 => crate::remove_all(&one),
                         3 => std::fs::create_dir_all(one),
                         4 => symlink(other, one),
                         5 => std::fs::hard_link(one, other),

@@ -7,37 +7,64 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::super::protocol::Identity;
+use serde::{Deserialize, Serialize};
+
+use super::Setup;
 
 const SPARE_HOME: &str = "/home/contd";
 
-/// Resolves `user` inside the container, and makes sure that it has a home it can write to.
-pub(super) fn prepare(user: &str, image_home: Option<&str>) -> Result<Identity> {
-    let mut identity =
-        resolve(user, &read_image_file("/etc/passwd"), &read_image_file("/etc/group"))?;
-    let Identity { uid, gid, .. } = identity;
-    let is_mapped =
-        |file, id| fs::read_to_string(format!("/proc/self/{file}")).is_ok_and(|map| maps(&map, id));
-    ensure!(
-        (uid == 0 || is_mapped("uid_map", uid)) && (gid == 0 || is_mapped("gid_map", gid)),
-        "cannot run as {uid}:{gid}, as your account has no subordinate id for it. Install `uidmap`, give \
-         yourself a range in /etc/subuid and /etc/subgid and run `contd daemon stop`; or set `user: root`"
-    );
-    identity.groups.retain(|&group| group == 0 || is_mapped("gid_map", group));
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: String,
+}
 
-    let home = image_home.unwrap_or(&identity.home);
-    let is_usable = |home: &str| {
-        fs::metadata(home).is_ok_and(|home| home.is_dir() && (uid == 0 || home.uid() == uid))
-    };
-    identity.home =
-        if is_usable(home) || (uid == 0 && home.starts_with('/')) { home } else { SPARE_HOME }
-            .to_owned();
-    if !is_usable(&identity.home) {
-        fs::create_dir_all(&identity.home)
-            .and_then(|()| chown(&identity.home, Some(uid), Some(gid)))
-            .with_context(|| format!("cannot create the home directory {}", identity.home))?;
+impl Identity {
+    /// Looks the user up inside the sandbox.
+    pub(crate) fn resolve(setup: &Setup) -> Result<Self> {
+        let identity =
+            resolve(&setup.user, &read_image_file("/etc/passwd"), &read_image_file("/etc/group"))?;
+        ensure!(
+            identity.uid != 0 || !setup.confinement.is_restricted(),
+            "a restricted job cannot run as root, which `{}` is in this image; give it another `user`",
+            setup.user
+        );
+        Ok(identity)
     }
-    Ok(identity)
+
+    /// Whether this user namespace has the ids.
+    pub(crate) fn is_mapped(&self) -> bool {
+        is_mapped("uid_map", self.uid) && is_mapped("gid_map", self.gid)
+    }
+
+    /// Makes sure that it has a home it can write to.
+    pub(crate) fn settle_in(&mut self, setup: &Setup) -> Result<()> {
+        let Self { uid, gid, .. } = *self;
+        self.groups.retain(|&group| is_mapped("gid_map", group));
+        if setup.confinement.is_restricted() {
+            "/tmp".clone_into(&mut self.home);
+            return Ok(());
+        }
+        let home = setup.home.as_deref().unwrap_or(&self.home);
+        let is_usable = |home: &str| {
+            fs::metadata(home).is_ok_and(|home| home.is_dir() && (uid == 0 || home.uid() == uid))
+        };
+        self.home =
+            if is_usable(home) || (uid == 0 && home.starts_with('/')) { home } else { SPARE_HOME }
+                .to_owned();
+        if !is_usable(&self.home) {
+            fs::create_dir_all(&self.home)
+                .and_then(|()| chown(&self.home, Some(uid), Some(gid)))
+                .with_context(|| format!("cannot create the home directory {}", self.home))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_mapped(file: &str, id: u32) -> bool {
+    id == 0 || fs::read_to_string(format!("/proc/self/{file}")).is_ok_and(|map| maps(&map, id))
 }
 
 /// Empty if it is missing, or is something that could be read for ever.

@@ -9,14 +9,14 @@ use std::process::Command;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::{ForkResult, Gid, Uid};
 
-use super::super::protocol::Identity;
+use crate::init::Identity;
 
 fn check(result: impl Into<i64>) -> io::Result<()> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Runs `child` in a new process, which then exits.
-pub(super) fn fork(child: impl FnOnce()) -> io::Result<()> {
+pub(crate) fn fork(child: impl FnOnce()) -> io::Result<()> {
     // SAFETY: helpers have one thread, so the child may do anything.
     if let ForkResult::Child = unsafe { nix::unistd::fork() }? {
         child();
@@ -26,19 +26,19 @@ pub(super) fn fork(child: impl FnOnce()) -> io::Result<()> {
 }
 
 /// Ends the process at once, running nothing that it inherited from its parent.
-pub(super) fn exit() -> ! {
+pub(crate) fn exit() -> ! {
     // SAFETY: it takes no pointer and does not return.
     unsafe { libc::_exit(0) }
 }
 
 /// `SigDfl` or `SigIgn`.
-pub(super) fn set_ignored(signal: Signal, ignored: bool) {
+pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
     let handler = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither disposition runs our code. It fails only for SIGKILL and SIGSTOP.
     let _ = unsafe { nix::sys::signal::signal(signal, handler) };
 }
 
-pub(super) fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
+pub(crate) fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
     let attributes = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY,
         attr_clr: 0,
@@ -59,22 +59,33 @@ pub(super) fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
     })
 }
 
-/// Needs `CAP_SYS_ADMIN`, in return for which setuid programs such as `sudo` keep working.
-pub(super) fn apply_seccomp(filter: &[libc::sock_filter]) -> io::Result<()> {
+/// Needs no-new-privileges, or `CAP_SYS_ADMIN`, with which setuid programs such as `sudo` keep working.
+pub(crate) fn apply_seccomp(filter: &[libc::sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // SAFETY: the kernel only reads `len` instructions, and copies them.
     check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) })
 }
 
-/// Closes every descriptor above the standard three. The caller must never return to code that
-/// owns one.
-pub(super) fn close_inherited() -> io::Result<()> {
-    // SAFETY: as above, their owners never run again.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })
+/// Closes every descriptor but the standard three and `kept`. The caller must never return to code
+/// that owns one.
+pub(crate) fn close_inherited(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut kept: Vec<_> =
+        kept.iter().map(|fd| fd.as_raw_fd().cast_unsigned()).chain([2, u32::MAX]).collect();
+    kept.sort_unstable();
+    kept.windows(2).filter(|pair| pair[1] - pair[0] > 1).try_for_each(|pair| {
+        // SAFETY: as above, their owners never run again.
+        check(unsafe { libc::syscall(libc::SYS_close_range, pair[0] + 1, pair[1] - 1, 0) })
+    })
+}
+
+/// When memory runs out, the kernel is to kill what `command` starts, and not the init that must report it.
+pub(crate) fn sacrifice_first(command: &mut Command) {
+    // SAFETY: init has one thread, so its child may do anything.
+    unsafe { command.pre_exec(|| std::fs::write("/proc/self/oom_score_adj", "1000")) };
 }
 
 /// Makes `command` start in its own session as `identity`, with no signal blocked.
-pub(super) fn run_as(command: &mut Command, identity: &Identity, can_set_groups: bool) {
+pub(crate) fn run_as(command: &mut Command, identity: &Identity, can_set_groups: bool) {
     let groups: Vec<_> = identity.groups.iter().copied().map(Gid::from_raw).collect();
     let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
     let switch = move || {
@@ -95,7 +106,7 @@ pub(super) fn run_as(command: &mut Command, identity: &Identity, can_set_groups:
 struct InterfaceRequest([u8; 16], [u8; 24]);
 
 /// `request` must be an ioctl that takes an `ifreq` with no pointer in it.
-pub(super) fn configure_interface(
+pub(crate) fn configure_interface(
     fd: impl AsFd,
     request: impl TryInto<libc::Ioctl>,
     name: &str,
@@ -109,7 +120,7 @@ pub(super) fn configure_interface(
     check(unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), request, &mut argument) })
 }
 
-pub(super) fn add_default_route(socket: impl AsFd, interface: &std::ffi::CStr) -> io::Result<()> {
+pub(crate) fn add_default_route(socket: impl AsFd, interface: &std::ffi::CStr) -> io::Result<()> {
     // SAFETY: all zeros is a valid `rtentry`.
     let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
     route.rt_dst.sa_family = libc::AF_INET as _;

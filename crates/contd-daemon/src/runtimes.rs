@@ -1,0 +1,115 @@
+//! The daemon's runtimes, and which of them gets a job.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use contd_core::api::{Caller, Engine};
+use contd_core::pipeline::{HOST_IMAGE, Job};
+use contd_core::record::{EngineObject, RuntimeKind};
+use contd_runtime::docker::{Docker, Engines, Ledger};
+use contd_runtime::embedded::Embedded;
+use contd_runtime::{Needs, Runtime};
+use contd_store::Store;
+
+pub(crate) struct Runtimes {
+    pub embedded: Embedded,
+    pub docker: Docker,
+}
+
+impl Runtimes {
+    pub(crate) fn new(embedded: Embedded, engines: Arc<Engines>, store: &Store) -> Result<Self> {
+        let docker =
+            Docker::new(engines, Arc::new(StoredNames(store.clone())), store.engine_objects()?);
+        Ok(Self { embedded, docker })
+    }
+
+    pub(crate) fn get(&self, kind: RuntimeKind) -> &dyn Runtime {
+        match kind {
+            RuntimeKind::Embedded => &self.embedded,
+            RuntimeKind::Docker => &self.docker,
+        }
+    }
+
+    /// A runtime for each job that can give it all it asks for: `wanted`, or else the first that can.
+    pub(crate) async fn choose(
+        &self,
+        jobs: &[Job],
+        wanted: Option<RuntimeKind>,
+        caller: &Caller,
+    ) -> Result<Vec<RuntimeKind>> {
+        let (mut decided, mut chosen) = (Vec::<(Needs<'_>, RuntimeKind)>::new(), Vec::new());
+        for job in jobs {
+            let needs = Needs {
+                image: &job.image,
+                user: job.user.as_deref(),
+                confinement: job.confinement,
+            };
+            if let Some((_, kind)) = decided.iter().find(|(other, _)| *other == needs) {
+                chosen.push(*kind);
+                continue;
+            }
+            let kind = match wanted {
+                Some(kind) => self.get(kind).check(&needs, caller).await.map(|()| kind),
+                None => self.first_able(&needs, caller).await,
+            };
+            let kind =
+                kind.map_err(|error| error.context(format!("job `{}` cannot run", job.name)))?;
+            decided.push((needs, kind));
+            chosen.push(kind);
+        }
+        Ok(chosen)
+    }
+
+    async fn first_able(&self, needs: &Needs<'_>, caller: &Caller) -> Result<RuntimeKind> {
+        let mut embedded = self.embedded.check(needs, caller).await;
+        if needs.image == HOST_IMAGE {
+            return embedded.map(|()| RuntimeKind::Embedded);
+        }
+        // With nothing to fall back on, the job itself is the probe.
+        if embedded.is_ok() && matches!(caller.engine, Engine::Socket(_)) {
+            embedded = self.embedded.probe().await;
+        }
+        let Err(first) = embedded else { return Ok(RuntimeKind::Embedded) };
+        let docker = self.docker.check(needs, caller).await;
+        docker
+            .map(|()| RuntimeKind::Docker)
+            .map_err(|second| anyhow!("{first:#}\nNor can Docker or Podman run it: {second:#}"))
+    }
+
+    /// Whether a job on `reference` would make a runtime ask a registry.
+    pub(crate) async fn lacks(
+        &self,
+        reference: &str,
+        wanted: Option<RuntimeKind>,
+        engine: &Engine,
+    ) -> bool {
+        let images = self.embedded.images().ok().filter(|_| wanted != Some(RuntimeKind::Docker));
+        !images.is_some_and(|images| images.has(reference))
+            && !self.docker.has_image(engine, reference).await
+    }
+
+    /// Ends all that was kept ready for the next run.
+    pub(crate) async fn rest(&self) {
+        self.embedded.drop_spares();
+        self.docker.let_go().await;
+    }
+
+    pub(crate) async fn shut_down(&self) {
+        tokio::join!(self.embedded.shut_down(), self.docker.let_go());
+    }
+}
+
+struct StoredNames(Store);
+
+#[async_trait]
+impl Ledger for StoredNames {
+    async fn add(&self, objects: Vec<EngineObject>) -> Result<()> {
+        Ok(self.0.add_engine_objects(objects).await?)
+    }
+
+    /// If it fails, the next daemon finds them gone.
+    fn forget(&self, objects: Vec<EngineObject>) {
+        drop(self.0.forget_engine_objects(objects));
+    }
+}

@@ -1,0 +1,193 @@
+//! The agent itself: an [`Init`] that also writes the job's files and reads its artifacts.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, BufWriter, PipeReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use contd_core::pipeline::{ArtifactRule, WORKSPACE};
+use contd_core::record::Stream;
+use contd_core::tree::{Node, TreePath};
+use contd_fs::{Attributes, Dir, Owner};
+
+use super::protocol::{self, CHUNK, Kind, Reply, Request};
+use crate::init::{self, Identity, Init, Meter, Setup};
+use crate::{Exit, FoundKind, collect};
+
+/// For root alone. It holds the agent's program, and a writable twin of each directory that the
+/// job gets read-only.
+pub(crate) const PRIVATE_DIR: &str = "/dev/contd/private";
+
+struct Line {
+    requests: BufReader<File>,
+    replies: BufWriter<File>,
+}
+
+impl Line {
+    fn receive(&mut self) -> Result<Request> {
+        let mut length = [0; 4];
+        self.requests.read_exact(&mut length)?;
+        Ok(rmp_serde::from_read((&mut self.requests).take(u32::from_be_bytes(length).into()))?)
+    }
+
+    fn send(&mut self, reply: &Reply) -> io::Result<()> {
+        self.replies.write_all(&protocol::encode(reply)?)
+    }
+}
+
+/// Serves standard input until it ends.
+pub(crate) fn run() -> Result<()> {
+    rustix::process::umask(0o022.into());
+    let mut line = Line {
+        requests: BufReader::with_capacity(CHUNK, io::stdin().as_fd().try_clone_to_owned()?.into()),
+        replies: BufWriter::with_capacity(CHUNK, io::stdout().as_fd().try_clone_to_owned()?.into()),
+    };
+    let Request::Setup(setup) = line.receive()? else { bail!("the daemon spoke out of turn") };
+    let Err(error) = prepare(&setup).and_then(|(init, identity)| {
+        let owner = Owner { uid: identity.uid, gid: identity.gid };
+        line.send(&Reply::Ready(identity))?;
+        Agent { line: &mut line, init, owner, pipes: Vec::new(), exit: None }.serve()
+    });
+    line.send(&Reply::Failed(format!("{error:#}")))?;
+    Ok(line.replies.flush()?)
+}
+
+fn prepare(setup: &Setup) -> Result<(Init, Identity)> {
+    let set_mode = |path: &str, mode| fs::set_permissions(path, Permissions::from_mode(mode));
+    set_mode(PRIVATE_DIR, 0o700)?;
+    init::confine(setup.confinement.profile)?;
+    let mut identity = Identity::resolve(setup)?;
+    if setup.confinement.is_restricted() {
+        // An engine opens some of these to all, and has others read-only or not at all.
+        for path in ["/dev/shm", "/dev/mqueue", "/run", "/var/tmp"] {
+            let _ = set_mode(path, 0o755);
+        }
+    } else {
+        // What the image has here is not the job's.
+        for dir in [WORKSPACE, "/output"] {
+            let _ = contd_fs::remove_all(dir.as_ref());
+            fs::create_dir_all(dir)?;
+        }
+        fs::create_dir_all("/tmp")?;
+    }
+    set_mode("/tmp", 0o1777)?;
+    identity.settle_in(setup)?;
+    let cgroups = Path::new("/sys/fs/cgroup");
+    let dirs = ["", "memory", "cpuacct", "cpu", "pids"]
+        .map(|hierarchy| Dir::open(&cgroups.join(hierarchy)));
+    let meter = Meter::new(dirs.into_iter().flatten().collect());
+    Ok((Init::new(setup.confinement, identity.clone(), meter)?, identity))
+}
+
+struct Agent<'a> {
+    line: &'a mut Line,
+    init: Init,
+    owner: Owner,
+    /// Those of the command that have not ended.
+    pipes: Vec<(Stream, PipeReader)>,
+    /// Held back until the pipes are drained.
+    exit: Option<Exit>,
+}
+
+impl Agent<'_> {
+    fn serve(mut self) -> Result<std::convert::Infallible> {
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            if let Some(exit) = self.exit.take_if(|_| self.pipes.is_empty()) {
+                self.line.send(&Reply::Exited(exit))?;
+            }
+            self.line.replies.flush()?;
+            if !self.line.requests.buffer().is_empty() {
+                self.handle()?;
+                continue;
+            }
+            let mut inputs: Vec<_> = self.pipes.iter().map(|(_, pipe)| pipe.as_fd()).collect();
+            inputs.push(self.line.requests.get_ref().as_fd());
+            let (exit, mut ready) = self.init.wait(&inputs)?;
+            self.exit = self.exit.or(exit);
+            let has_request = ready.pop() == Some(true);
+            for index in (0..ready.len()).rev().filter(|&index| ready[index]) {
+                let (stream, pipe) = &mut self.pipes[index];
+                match pipe.read(&mut buffer)? {
+                    0 => drop(self.pipes.remove(index)),
+                    size => self
+                        .line
+                        .send(&Reply::Output(*stream, Bytes::copy_from_slice(&buffer[..size])))?,
+                }
+            }
+            if has_request {
+                self.handle()?;
+            }
+        }
+    }
+
+    fn handle(&mut self) -> Result<()> {
+        match self.line.receive()? {
+            Request::Signal(signal) => {
+                self.init.signal(signal);
+                return Ok(());
+            }
+            Request::Put { dir, entries } => {
+                self.put(&dir, &entries).with_context(|| format!("cannot fill {dir}"))?
+            }
+            Request::Exec(command) => {
+                self.pipes = [Stream::Stdout, Stream::Stderr]
+                    .into_iter()
+                    .zip(self.init.start(&command)?)
+                    .collect();
+            }
+            Request::Collect(rules) => self.collect(&rules)?,
+            Request::Setup(_) => bail!("the daemon spoke out of turn"),
+        }
+        Ok(self.line.send(&Reply::Done)?)
+    }
+
+    fn put(&mut self, dir: &str, entries: &[(TreePath, Node)]) -> Result<()> {
+        let twin = PathBuf::from(format!("{PRIVATE_DIR}{dir}"));
+        let root = Dir::open(if twin.exists() { &twin } else { dir.as_ref() })?;
+        std::os::unix::fs::fchown(&root, Some(self.owner.uid), Some(self.owner.gid))?;
+        rustix::fs::fchmod(&root, 0o755.into())?;
+        let attributes =
+            Attributes { owner: self.owner, modified: Some(Attributes::a_moment_ago()) };
+        Ok(contd_fs::write_streamed(&root, entries, &mut self.line.requests, Some(attributes))
+            .map(drop)?)
+    }
+
+    fn collect(&mut self, rules: &[String]) -> Result<()> {
+        let rules = rules
+            .iter()
+            .map(|rule| ArtifactRule::new(rule).map_err(|(message, _)| anyhow!(message)));
+        let rules = rules.collect::<Result<Vec<_>>>()?;
+        for (dir, in_output) in [(WORKSPACE, false), ("/output", true)] {
+            // The job may have removed it, or put a link in its place.
+            let Ok(root) = Dir::open("/".as_ref())?.child(&dir.as_bytes()[1..]) else { continue };
+            collect::collect(&root, in_output, &rules, &mut |found, kind| {
+                let (kind, content) = match kind {
+                    FoundKind::Dir { mode } => (Kind::Dir { mode }, None),
+                    FoundKind::Link { target } => (Kind::Link { target }, None),
+                    FoundKind::File { mode, size, content } => {
+                        (Kind::File { mode, size }, Some(content.take(size)))
+                    }
+                };
+                let path = Bytes::copy_from_slice(found.path.as_bytes());
+                self.line.send(&Reply::Found {
+                    in_output,
+                    path,
+                    rules: found.rules.to_vec(),
+                    kind,
+                })?;
+                let Some(mut content) = content else { return Ok(()) };
+                while content.limit() > 0 {
+                    let mut chunk = vec![0; content.limit().min(CHUNK as u64) as usize];
+                    content.read_exact(&mut chunk)?;
+                    self.line.send(&Reply::Data(chunk.into()))?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! A profile, in the engine's terms. It holds none of the job's variables, and no path of the host.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+    Mount, MountType, MountVolumeOptions,
+};
+use contd_core::pipeline::{Confinement, Network, Profile, WORKSPACE};
+
+use crate::CPU_PERIOD_MICROS;
+use crate::agent::PRIVATE_DIR;
+use crate::init::STANDARD_CAPABILITIES;
+
+pub(super) fn agent_dir() -> String {
+    format!("{PRIVATE_DIR}/agent")
+}
+
+pub(super) fn volume(name: &str, target: &str, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name.to_owned()),
+        target: Some(target.to_owned()),
+        read_only: Some(read_only),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+/// All that decides a container.
+pub(super) struct Plan {
+    pub name: String,
+    pub image_id: String,
+    /// The image's `VOLUME`s.
+    pub image_volumes: Vec<String>,
+    pub confinement: Confinement,
+    pub gets_artifacts: bool,
+    pub is_cgroup_v2: bool,
+}
+
+impl Plan {
+    /// Each directory that the agent fills and the job may only read, with its volume.
+    pub(super) fn sealed(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let dirs = [
+            self.confinement.is_restricted().then_some(WORKSPACE),
+            self.gets_artifacts.then_some("/artifacts"),
+        ];
+        dirs.into_iter().flatten().map(|dir| (dir, format!("{}-{}", self.name, &dir[1..])))
+    }
+
+    pub(super) fn body(
+        &self,
+        agent_volume: &str,
+        agent_command: Vec<String>,
+    ) -> ContainerCreateBody {
+        let network = self.confinement.network;
+        ContainerCreateBody {
+            image: Some(self.image_id.clone()),
+            entrypoint: Some(agent_command),
+            cmd: Some(Vec::new()),
+            user: Some("0:0".to_owned()),
+            working_dir: Some("/".to_owned()),
+            hostname: (network != Network::Host).then(|| crate::HOSTNAME.to_owned()),
+            // The image's values are for the job, which gets them from the agent.
+            env: Some(
+                ["LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"]
+                    .into_iter()
+                    .map(|name| format!("{name}="))
+                    .collect(),
+            ),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".to_owned()]),
+                ..Default::default()
+            }),
+            // When the daemon's connection closes, so does the agent's input, and it exits.
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            labels: Some(HashMap::from([("contd".to_owned(), contd_core::VERSION.to_owned())])),
+            host_config: Some(self.host_config(agent_volume)),
+            ..Default::default()
+        }
+    }
+
+    fn host_config(&self, agent_volume: &str) -> HostConfig {
+        let Confinement { profile, network, resources } = self.confinement;
+        let mut mounts = vec![volume(agent_volume, &agent_dir(), true)];
+        for (dir, name) in self.sealed() {
+            mounts.extend([
+                volume(&name, dir, true),
+                volume(&name, &format!("{PRIVATE_DIR}{dir}"), false),
+            ]);
+        }
+        let is_privileged = profile == Profile::Privileged;
+        let capabilities = STANDARD_CAPABILITIES.iter_names().map(|(name, _)| name.to_owned());
+        let memory = resources.memory_bytes.map(u64::cast_signed);
+        let network = match network {
+            Network::Outbound => "bridge",
+            Network::None => "none",
+            Network::Host => "host",
+        };
+        HostConfig {
+            auto_remove: Some(true),
+            init: Some(false),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            network_mode: Some(network.to_owned()),
+            cgroupns_mode: self.is_cgroup_v2.then_some(HostConfigCgroupnsModeEnum::PRIVATE),
+            privileged: Some(is_privileged),
+            // The agent takes even these from a restricted job.
+            cap_drop: (!is_privileged).then(|| vec!["ALL".to_owned()]),
+            cap_add: (!is_privileged).then(|| capabilities.collect()),
+            security_opt: (profile == Profile::Restricted)
+                .then(|| vec!["no-new-privileges".to_owned()]),
+            readonly_rootfs: Some(profile == Profile::Restricted),
+            tmpfs: Some(self.tmpfs()),
+            mounts: Some(mounts),
+            // The default of 64 MiB breaks browsers and test runners.
+            shm_size: Some(2 << 30),
+            memory,
+            memory_swap: memory,
+            cpu_period: resources.cpus.map(|_| CPU_PERIOD_MICROS),
+            cpu_quota: resources.cpus.map(|cpus| (cpus * CPU_PERIOD_MICROS as f64).round() as i64),
+            // One more for the agent.
+            pids_limit: resources.pids.map(|pids| i64::from(pids) + 1),
+            ..Default::default()
+        }
+    }
+
+    fn tmpfs(&self) -> HashMap<String, String> {
+        let mut tmpfs = HashMap::new();
+        let mut empty = vec!["/artifacts"];
+        if self.confinement.is_restricted() {
+            // The engine would make each a writable volume with no bound.
+            empty.extend(self.image_volumes.iter().map(|path| path.trim_end_matches('/')));
+        }
+        empty.retain(|&path| self.sealed().all(|(dir, _)| dir != path));
+        tmpfs.extend(empty.into_iter().map(|path| (path.to_owned(), "ro,mode=755".to_owned())));
+        if let Some(bounds) = self.confinement.bounds() {
+            tmpfs.insert("/tmp".to_owned(), format!("rw,exec,nosuid,nodev,size={}", bounds.tmp));
+            tmpfs.insert(
+                "/output".to_owned(),
+                format!("rw,noexec,nosuid,nodev,size={}", bounds.output),
+            );
+        }
+        tmpfs
+    }
+}

@@ -1,0 +1,166 @@
+//! Starts a container with the agent in it, and makes it a [`Sandbox`].
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, UploadToContainerOptions,
+};
+use contd_core::pipeline::ArtifactRule;
+use futures_util::{TryStreamExt, future};
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+
+use super::config::{self, Plan};
+use super::engine::{Engine, said};
+use super::objects::{Keeper, Owned, new_name};
+use crate::agent::{Link, Program};
+use crate::init::{Identity, Setup};
+use crate::{Command, Exit, Facts, Files, Sandbox, Signal, Streams, Visitor, blocking, lock};
+
+/// A volume with the agent's program, which all of one daemon's containers mount.
+#[derive(Clone)]
+pub(super) struct Agent {
+    pub volume: String,
+    command: Vec<String>,
+    owned: Arc<Owned>,
+}
+
+impl Agent {
+    /// An engine writes to a volume only through a container, for which any image will do.
+    pub(super) async fn install(
+        keeper: &Keeper,
+        engine: &Arc<Engine>,
+        image_id: &str,
+    ) -> Result<Self> {
+        let (program, name, dir) = (Program::this()?, new_name()?, config::agent_dir());
+        let (volume, command) = (format!("{name}-agent"), program.command(&dir));
+        let owned = Arc::new(keeper.own(engine, None, std::slice::from_ref(&volume)).await?);
+        let mut carrier = keeper.own(engine, Some(&name), &[]).await?;
+        carrier.holding = Some(owned.clone());
+        let mounts = Some(vec![config::volume(&volume, "/contd-agent", false)]);
+        let body = ContainerCreateBody {
+            image: Some(image_id.to_owned()),
+            entrypoint: Some(command.clone()),
+            user: Some("0:0".to_owned()),
+            host_config: Some(HostConfig {
+                mounts,
+                network_mode: Some("none".to_owned()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        create(engine, &name, body).await?;
+
+        let (writer, reader) = tokio::io::duplex(1 << 20);
+        let writer = io::BufWriter::with_capacity(256 << 10, SyncIoBridge::new(writer));
+        let tar = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
+        let options =
+            UploadToContainerOptions { path: "/contd-agent".to_owned(), ..Default::default() };
+        let (uploaded, written) = tokio::join!(
+            engine.client.upload_to_container(&name, Some(options), tar),
+            blocking(move || program.write_tar(writer))
+        );
+        uploaded.map_err(said)?;
+        written?;
+        Ok(Self { volume, command, owned })
+    }
+}
+
+async fn create(engine: &Engine, name: &str, body: ContainerCreateBody) -> Result<()> {
+    let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+    engine.client.create_container(Some(options), body).await.map(drop).map_err(said)
+}
+
+pub(super) struct Container {
+    pub link: Link,
+    _owned: Owned,
+}
+
+impl Container {
+    pub(super) async fn launch(
+        keeper: &Keeper,
+        engine: &Arc<Engine>,
+        plan: &Plan,
+        agent: Agent,
+        setup: Setup,
+    ) -> Result<(Self, Identity)> {
+        let volumes: Vec<_> = plan.sealed().map(|(_, volume)| volume).collect();
+        let mut owned = keeper.own(engine, Some(&plan.name), &volumes).await?;
+        owned.holding = Some(agent.owned);
+        create(engine, &plan.name, plan.body(&agent.volume, agent.command)).await?;
+
+        let options = AttachContainerOptions {
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            stream: true,
+            ..Default::default()
+        };
+        let attached =
+            engine.client.attach_container(&plan.name, Some(options)).await.map_err(said)?;
+        // Only the loader writes to stderr, if the agent cannot start.
+        let complaint = Arc::new(Mutex::new(String::new()));
+        let heard = complaint.clone();
+        let stdout = attached.output.map_err(io::Error::other).try_filter_map(move |output| {
+            future::ok(match output {
+                LogOutput::StdErr { message } => {
+                    *lock(&heard) = String::from_utf8_lossy(&message).into_owned();
+                    None
+                }
+                output => Some(output.into_bytes()),
+            })
+        });
+        let mut link = Link::new(attached.input, StreamReader::new(stdout));
+        engine.client.start_container(&plan.name, None).await.map_err(said)?;
+        let identity = link.set_up(setup).await.map_err(|error| match lock(&complaint).trim() {
+            "" => error,
+            complaint => error.context(complaint.to_owned()),
+        })?;
+        Ok((Self { link, _owned: owned }, identity))
+    }
+}
+
+pub(super) struct DockerSandbox {
+    pub container: Container,
+    pub engine: Arc<Engine>,
+    /// The image's name, and its id when the container was made.
+    pub image: (String, String),
+    pub facts: Facts,
+}
+
+#[async_trait]
+impl Sandbox for DockerSandbox {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    async fn is_current(&mut self) -> bool {
+        let (name, id) = &self.image;
+        let image = self.engine.image(name).await.ok().flatten();
+        self.container.link.is_alive() && image.is_some_and(|image| image.id.as_ref() == Some(id))
+    }
+
+    async fn put(&mut self, files: Files) -> Result<()> {
+        self.container.link.put(files).await
+    }
+
+    async fn exec(&mut self, command: Command) -> Result<Streams> {
+        self.container.link.exec(command).await
+    }
+
+    async fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.container.link.signal(signal).await
+    }
+
+    async fn wait(&mut self) -> Result<Exit> {
+        self.container.link.wait().await.context("the container was removed, or its engine stopped")
+    }
+
+    fn collect(&mut self, rules: &[ArtifactRule], visit: &mut Visitor<'_>) -> Result<()> {
+        self.container.link.collect(rules, visit)
+    }
+}

@@ -1,0 +1,215 @@
+//! The runtime for a local Docker or Podman engine.
+//!
+//! The engine supplies the image and the container; the job is run by the [agent](crate::agent)
+//! inside. No directory of the host is mounted, so a rootful engine leaves no file of root's there.
+
+mod config;
+mod container;
+mod engine;
+mod objects;
+mod pull;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use bollard::models::{ImageInspect, SystemInfoCgroupVersionEnum};
+use contd_core::api::{self, Caller};
+use contd_core::inspect::Finding;
+use contd_core::pipeline::{Confinement, HOST_IMAGE, Network, Profile};
+use contd_core::record::{EngineObject, RuntimeKind};
+use tokio_util::task::TaskTracker;
+
+use crate::images::{self, ARCHITECTURE, BadInput};
+use crate::init::Setup;
+use crate::{Facts, Fetch, Needs, Runtime, Sandbox, Spec, lock};
+use config::Plan;
+use container::{Agent, Container, DockerSandbox};
+use engine::Engine;
+pub use engine::Engines;
+use objects::Keeper;
+pub use objects::Ledger;
+
+/// Jobs that want the same image take turns at it.
+type LastPull = Arc<tokio::sync::Mutex<Option<SystemTime>>>;
+
+pub struct Docker {
+    engines: Arc<Engines>,
+    keeper: Keeper,
+    /// By the engine's socket.
+    agents: Arc<tokio::sync::Mutex<HashMap<PathBuf, Agent>>>,
+    /// By the engine's socket and the image's name.
+    pulls: Mutex<HashMap<(PathBuf, String), LastPull>>,
+}
+
+impl Docker {
+    /// Starts to remove `leftovers`, which an earlier daemon put in the ledger.
+    pub fn new(
+        engines: Arc<Engines>,
+        ledger: Arc<dyn Ledger>,
+        leftovers: Vec<EngineObject>,
+    ) -> Self {
+        let keeper = Keeper { ledger, chores: TaskTracker::new() };
+        keeper.recover(engines.clone(), leftovers);
+        Self { engines, keeper, agents: Arc::default(), pulls: Mutex::default() }
+    }
+
+    pub async fn has_image(&self, engine: &api::Engine, reference: &str) -> bool {
+        self.engines.image(engine, reference).await.is_some()
+    }
+
+    /// Removes all that contd keeps in any engine and no job uses, and returns when it is gone.
+    pub async fn let_go(&self) {
+        self.keeper.chores.close();
+        self.keeper.chores.wait().await;
+        self.agents.lock().await.clear();
+        self.engines.forget();
+        self.keeper.chores.wait().await;
+    }
+
+    async fn resolve(&self, engine: &Engine, spec: &Spec<'_>) -> Result<ImageInspect> {
+        let found = engine.image(spec.image).await?;
+        let (found, since) = match (found, spec.fetch) {
+            // One that was built here is not the registry's to replace.
+            (Some(image), Fetch::UnlessSince(since)) if images::is_from_registry(&image) => {
+                (true, since)
+            }
+            (Some(image), _) => return Ok(image),
+            (None, Fetch::Never) => return Err(images::NotStored.into()),
+            (None, _) => (false, SystemTime::now()),
+        };
+        let turn = lock(&self.pulls)
+            .entry((engine.socket.clone(), spec.image.to_owned()))
+            .or_default()
+            .clone();
+        let mut pulled = turn.lock().await;
+        if *pulled < Some(since) {
+            let hint = if found { "" } else { ", which the engine does not have" };
+            pull::pull(engine, &images::parse(spec.image)?, spec.caller, &spec.progress)
+                .await
+                .with_context(|| format!("cannot pull {}{hint}", spec.image))?;
+            *pulled = Some(SystemTime::now());
+        }
+        engine
+            .image(spec.image)
+            .await?
+            .with_context(|| format!("{} is gone from the engine", spec.image))
+    }
+}
+
+#[async_trait]
+impl Runtime for Docker {
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::Docker
+    }
+
+    fn lead(&self) -> usize {
+        3
+    }
+
+    async fn check(&self, needs: &Needs<'_>, caller: &Caller) -> Result<()> {
+        if needs.image == HOST_IMAGE {
+            let message = "`image: host` runs only on the embedded runtime; name an image such as `debian:12`";
+            return Err(BadInput(message.to_owned()).into());
+        }
+        let engine = self.engines.of(&caller.engine).await?;
+        let (info, resources) = (engine.info().await?, needs.confinement.resources);
+        ensure!(
+            info.os_type.as_deref() == Some("linux"),
+            "the engine does not run Linux containers"
+        );
+        for (name, is_asked, is_enforced) in [
+            ("memory", resources.memory_bytes.is_some(), info.memory_limit),
+            ("CPU", resources.cpus.is_some(), info.cpu_cfs_quota),
+            ("process", resources.pids.is_some(), info.pids_limit),
+        ] {
+            ensure!(
+                !is_asked || is_enforced != Some(false),
+                "the engine cannot enforce a {name} limit. A rootless one needs cgroup v2, and \
+                 `Delegate=cpu memory pids` in `sudo systemctl edit user@.service`"
+            );
+        }
+        Ok(())
+    }
+
+    async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>> {
+        let engine = self.engines.of(&spec.caller.engine).await?;
+        let image = self.resolve(&engine, &spec).await?;
+        let architecture =
+            image.architecture.as_deref().filter(|name| !name.is_empty()).unwrap_or(ARCHITECTURE);
+        ensure!(
+            architecture == ARCHITECTURE,
+            "the image is for {architecture}, and this machine is {ARCHITECTURE}"
+        );
+        let id = image.id.context("the engine gave the image no id")?;
+        let digests = image.repo_digests.unwrap_or_default();
+        let digest = digests
+            .iter()
+            .find_map(|named| named.split_once('@'))
+            .map_or(id.as_str(), |(_, digest)| digest);
+        let process = image.config.unwrap_or_default();
+        let env = images::variables(process.env.iter().flatten());
+        let setup = Setup::new(
+            spec.confinement,
+            spec.user,
+            &process.user.unwrap_or_default(),
+            env.get("HOME").cloned(),
+        );
+        let plan = Plan {
+            name: objects::new_name()?,
+            image_id: id.clone(),
+            image_volumes: process.volumes.unwrap_or_default(),
+            confinement: spec.confinement,
+            gets_artifacts: spec.gets_artifacts,
+            is_cgroup_v2: engine.info().await?.cgroup_version
+                == Some(SystemInfoCgroupVersionEnum::_2),
+        };
+        // In a task of its own: a request that is dropped half-way may still take effect, and do
+        // so after its container was found missing and forgotten.
+        let (keeper, agents, target) = (self.keeper.clone(), self.agents.clone(), engine.clone());
+        let launch = self.keeper.chores.spawn(async move {
+            let mut agents = agents.lock().await;
+            // `docker volume prune` may have taken it.
+            let agent = match agents.get(&target.socket) {
+                Some(agent) if target.client.inspect_volume(&agent.volume).await.is_ok() => {
+                    agent.clone()
+                }
+                _ => Agent::install(&keeper, &target, &plan.image_id)
+                    .await
+                    .context("cannot copy contd into the engine")?,
+            };
+            agents.insert(target.socket.clone(), agent.clone());
+            drop(agents);
+            Container::launch(&keeper, &target, &plan, agent, setup).await
+        });
+        let (container, identity) = launch.await??;
+        let facts = Facts { image_digest: digest.parse().ok(), ..Facts::new(env, &identity) };
+        Ok(Box::new(DockerSandbox { container, engine, image: (spec.image.to_owned(), id), facts }))
+    }
+
+    async fn examine(&self, caller: &Caller) -> Vec<Finding> {
+        let describe = async {
+            let engine = self.engines.of(&caller.engine).await?;
+            let version = engine.client.version().await.map_err(engine::said)?;
+            let name =
+                version.components.iter().flatten().next().map_or("Engine", |part| &part.name);
+            let name = if name == "Engine" { "Docker" } else { name };
+            anyhow::Ok(format!(
+                "{name} {} at {}",
+                version.version.as_deref().unwrap_or_default(),
+                engine.socket.display()
+            ))
+        };
+        let mut findings = vec![Finding::new("docker", describe.await)];
+        if findings[0].ok {
+            let confinement =
+                Confinement::new(Profile::Restricted, Network::None, Default::default());
+            let limits = self.check(&Needs { image: "", user: None, confinement }, caller).await;
+            findings.push(Finding::new("docker limits", limits.map(|()| crate::LIMITS_WORK)));
+        }
+        findings
+    }
+}

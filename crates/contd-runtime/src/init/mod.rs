@@ -1,0 +1,192 @@
+//! Process 1 of a sandbox, on every runtime. It confines itself, runs the job's commands, and
+//! tells what they used. When it exits, the kernel kills everything else in the sandbox.
+//!
+//! How it hears from the daemon is each runtime's own: `embedded::helper::serve` and `agent::serve`.
+
+mod confine;
+mod identity;
+mod meter;
+mod seccomp;
+mod shell;
+
+use std::io::PipeReader;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use contd_core::pipeline::Confinement;
+use contd_core::script::TRACE_PATH;
+use nix::sys::signal::{self, SigSet};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, Exit, Signal};
+pub(crate) use confine::{STANDARD_CAPABILITIES, confine};
+pub(crate) use identity::Identity;
+pub(crate) use meter::Meter;
+
+pub(crate) const DEFAULT_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// contd's own files in the sandbox.
+pub(crate) const OWN_DIR: &str = "/dev/contd";
+
+/// A program may cope with a fork that is refused. One that is still at its limit after this many
+/// looks is a fork loop, and would only run into its time-out.
+const LOOKS_AT_THE_LIMIT: u32 = 3;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub confinement: Confinement,
+    /// A name, `uid` or `uid:gid`; empty for root.
+    pub user: String,
+    /// The image's `HOME`.
+    pub home: Option<String>,
+}
+
+impl Setup {
+    /// The job's `user` wins over the image's, and nobody stands in for root in a restricted job.
+    pub(crate) fn new(
+        confinement: Confinement,
+        user: Option<&str>,
+        image_user: &str,
+        home: Option<String>,
+    ) -> Self {
+        let needs_stand_in =
+            confinement.is_restricted() && contd_core::pipeline::is_root(image_user);
+        let user = user.unwrap_or(if needs_stand_in { "65534:65534" } else { image_user });
+        Self { confinement, user: user.to_owned(), home }
+    }
+}
+
+pub(crate) struct Init {
+    confinement: Confinement,
+    identity: Identity,
+    meter: Meter,
+    can_set_groups: bool,
+    children: SignalFd,
+    running: Option<Running>,
+}
+
+struct Running {
+    shell: Pid,
+    code: Option<i32>,
+    /// The other processes were asked to end too, and get their time to do so.
+    is_terminating: bool,
+    next_look: Option<Instant>,
+    looks_at_the_limit: u32,
+}
+
+impl Init {
+    pub(crate) fn new(confinement: Confinement, identity: Identity, meter: Meter) -> Result<Self> {
+        let mask = SigSet::from(signal::SIGCHLD);
+        mask.thread_block()?;
+        std::fs::create_dir_all(OWN_DIR)?;
+        meter.check(&confinement.resources)?;
+        Ok(Self {
+            confinement,
+            identity,
+            meter,
+            // Without subordinate ids the kernel does not let a user shed their groups.
+            can_set_groups: nix::unistd::setgroups(&[]).is_ok(),
+            children: SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC)?,
+            running: None,
+        })
+    }
+
+    /// Returns the read ends of its stdout and stderr.
+    pub(crate) fn start(&mut self, command: &Command) -> Result<[PipeReader; 2]> {
+        ensure!(self.running.is_none(), "a command is running already");
+        self.meter.start();
+        let (shell, pipes) = shell::start(command, self)?;
+        let next_look = self.confinement.resources.pids.map(|_| Instant::now() + LOOK_EVERY);
+        self.running = Some(Running {
+            shell,
+            code: None,
+            is_terminating: false,
+            next_look,
+            looks_at_the_limit: 0,
+        });
+        Ok(pipes)
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        match (signal, &mut self.running) {
+            (Signal::Terminate, Some(running)) => {
+                running.is_terminating = true;
+                signal_all(signal::SIGTERM);
+            }
+            _ => signal_all(signal::SIGKILL),
+        }
+    }
+
+    /// Waits for anything to happen. Returns the command's end, if that was it, and for each of
+    /// `inputs` whether it can be read.
+    pub(crate) fn wait(&mut self, inputs: &[BorrowedFd<'_>]) -> Result<(Option<Exit>, Vec<bool>)> {
+        let mut fds: Vec<_> = inputs.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        fds.push(PollFd::new(&self.children, PollFlags::IN));
+        let next_look = self.running.as_ref().and_then(|running| running.next_look);
+        let timeout = next_look
+            .map(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())))
+            .transpose()?;
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))?;
+        let mut ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if next_look.is_some_and(|at| at <= Instant::now()) {
+            self.stop_a_fork_loop();
+        }
+        if ready.pop() == Some(true) {
+            self.children.read_signal()?;
+            return Ok((self.reap(), ready));
+        }
+        Ok((None, ready))
+    }
+
+    fn stop_a_fork_loop(&mut self) {
+        let Some(running) = &mut self.running else { return };
+        running.next_look = Some(Instant::now() + LOOK_EVERY);
+        running.looks_at_the_limit =
+            if self.meter.is_at_process_limit() { running.looks_at_the_limit + 1 } else { 0 };
+        if running.looks_at_the_limit >= LOOKS_AT_THE_LIMIT {
+            signal_all(signal::SIGKILL);
+        }
+    }
+
+    /// Reports the command's end once no process is left, so that its files hold still.
+    fn reap(&mut self) -> Option<Exit> {
+        let running = self.running.as_mut()?;
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == running.shell => {
+                    running.code = status
+                        .exit_status()
+                        .or(status.terminating_signal().map(|signal| 128 + signal));
+                }
+                Ok(None) => {
+                    if running.code.is_some() && !running.is_terminating {
+                        signal_all(signal::SIGKILL);
+                    }
+                    return None;
+                }
+                Err(rustix::io::Errno::CHILD) => break,
+                _ => {}
+            }
+        }
+        let trace = identity::read_image_file(TRACE_PATH);
+        let mut lines = trace.lines().filter(|line| line.len() < 32);
+        let trace =
+            [lines.next(), lines.next_back()].into_iter().flatten().collect::<Vec<_>>().join("\n");
+        Some(Exit {
+            code: self.running.take()?.code.unwrap_or(128),
+            trace,
+            usage: self.meter.usage(),
+            limit: self.meter.limit_reached(&self.confinement),
+        })
+    }
+}
+
+fn signal_all(signal: signal::Signal) {
+    // It fails only if there is no one left.
+    let _ = signal::kill(nix::unistd::Pid::from_raw(-1), signal);
+}

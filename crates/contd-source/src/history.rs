@@ -1,0 +1,245 @@
+//! A `.git` for jobs, built from nothing: the objects that branches, tags and HEAD reach, and an
+//! index that equals the snapshot. No file of the user's own `.git` is copied but `shallow`.
+//!
+//! It is kept from run to run, and gets a further pack for what is new.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use contd_core::tree::Node;
+use contd_fs::{Dir, Mirror, Owner};
+
+use crate::git::{self, Checkout};
+use crate::{Error, Snapshot};
+
+/// With more, it is built again as one.
+const MAX_PACKS: usize = 32;
+
+pub(crate) struct History {
+    /// Holds `.git`, and a copy of the snapshot for `git add` to read by its attributes.
+    dir: PathBuf,
+    files: Mirror,
+    /// What the packs were made from.
+    tips: Vec<String>,
+    packs: usize,
+    basis: Basis,
+}
+
+/// If any of this changes, nothing that was built can be kept.
+#[derive(PartialEq)]
+struct Basis {
+    object_format: String,
+    shallow: Option<String>,
+    attributes: Vec<Node>,
+}
+
+/// The user's repository, asked in the user's environment.
+struct Origin<'a> {
+    dir: &'a Path,
+    env: &'a BTreeMap<String, String>,
+}
+
+impl Origin<'_> {
+    fn git(&self, args: &[&str]) -> Result<Command, Error> {
+        let mut command = git::command(self.dir, self.env)?;
+        command.args(args).env("GIT_NO_LAZY_FETCH", "1").env("GIT_NO_REPLACE_OBJECTS", "1");
+        Ok(command)
+    }
+
+    /// By name, the object, or `ref: ` and another name.
+    fn refs(&self, checkout: &Checkout) -> Result<BTreeMap<String, String>, Error> {
+        let format =
+            "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)";
+        let listed = output(
+            self.git(&["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"])?,
+            "",
+        )?;
+        let pairs = listed.lines().filter_map(|line| line.split_once(' '));
+        let mut refs: BTreeMap<_, _> =
+            pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        // As it was when the snapshot was taken.
+        let head = checkout
+            .branch
+            .as_ref()
+            .map_or("HEAD".to_owned(), |branch| format!("refs/heads/{branch}"));
+        refs.insert("HEAD".to_owned(), format!("ref: {head}"));
+        refs.extend(checkout.revision.clone().map(|revision| (head, revision)));
+        Ok(refs)
+    }
+
+    fn basis(&self, snapshot: &Snapshot) -> Result<Basis, Error> {
+        let answers =
+            output(self.git(&["rev-parse", "--show-object-format", "--git-path", "shallow"])?, "")?;
+        let (object_format, shallow) = answers.trim_end().split_once('\n').unwrap_or_default();
+        let attributes = snapshot
+            .tree
+            .entries()
+            .iter()
+            .filter(|(path, _)| path.as_path().ends_with(".gitattributes"));
+        Ok(Basis {
+            object_format: object_format.to_owned(),
+            shallow: fs::read_to_string(self.dir.join(shallow)).ok(),
+            attributes: attributes.map(|(_, node)| node.clone()).collect(),
+        })
+    }
+
+    /// Whether all that `old` reached, `new` does too. If not, the packs hold what was thrown away.
+    fn still_reaches(&self, old: &[String], new: &[String]) -> bool {
+        let lost = self.git(&["rev-list", "--objects", "--max-count=1", "--stdin"]);
+        lost.and_then(|command| output(command, &range(old, new))).is_ok_and(|lost| lost.is_empty())
+    }
+}
+
+/// The input of `rev-list` for what `wanted` reaches and `had` does not.
+fn range(wanted: &[String], had: &[String]) -> String {
+    wanted
+        .iter()
+        .map(|tip| format!("{tip}\n"))
+        .chain(had.iter().map(|tip| format!("^{tip}\n")))
+        .collect()
+}
+
+impl History {
+    /// Brings `kept` up to date with the repository at `source`, or builds it anew in `dir`.
+    pub(crate) fn update(
+        kept: Option<Self>,
+        dir: PathBuf,
+        source: &Path,
+        snapshot: &Snapshot,
+        env: &BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        let checkout = snapshot.checkout.as_ref().ok_or(Error::NoHistory)?;
+        let origin = Origin { dir: source, env };
+        let (refs, basis) = (origin.refs(checkout)?, origin.basis(snapshot)?);
+        let tips: Vec<_> =
+            refs.values().filter(|value| !value.starts_with("ref: ")).cloned().collect();
+        let kept = kept.filter(|kept| {
+            kept.basis == basis
+                && kept.packs < MAX_PACKS
+                && kept.git_dir().exists()
+                && (kept.tips == tips || origin.still_reaches(&kept.tips, &tips))
+        });
+        let mut history = kept.map_or_else(|| Self::create(dir, basis), Ok)?;
+        if history.tips != tips {
+            history.add_pack(&origin, tips)?;
+        }
+        history.write_refs(&refs)?;
+        history.index(snapshot, env)?;
+        Ok(history)
+    }
+
+    pub(crate) fn git_dir(&self) -> PathBuf {
+        self.dir.join(".git")
+    }
+
+    fn create(dir: PathBuf, basis: Basis) -> Result<Self, Error> {
+        let git_dir = dir.join(".git");
+        contd_fs::remove_all(&dir)?;
+        contd_fs::create_private(&git_dir.join("objects/pack"))?;
+        let config = match basis.object_format.as_str() {
+            "sha1" => "[core]\n\trepositoryformatversion = 0\n".to_owned(),
+            format => format!(
+                "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {format}\n"
+            ),
+        };
+        fs::write(git_dir.join("config"), config)?;
+        basis.shallow.iter().try_for_each(|shallow| fs::write(git_dir.join("shallow"), shallow))?;
+        let files = Mirror::new(Dir::open(&dir)?, None);
+        let mut history = Self { dir, files, tips: Vec::new(), packs: 0, basis };
+        // Git knows a repository by its HEAD and its `refs`.
+        history
+            .write_refs(&[("HEAD".to_owned(), "ref: refs/heads/main".to_owned())].into())
+            .map(|()| history)
+    }
+
+    /// Git in the new repository, with no setting of the user's, as it will be in the job.
+    fn git(&self, env: &BTreeMap<String, String>, args: &[&str]) -> Result<Command, Error> {
+        let path = env
+            .iter()
+            .filter(|(name, _)| *name == "PATH")
+            .map(|(name, value)| (name.clone(), value.clone()));
+        let mut command = git::command(&self.dir, &path.collect())?;
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_DIR", self.git_dir()).args(args);
+        Ok(command)
+    }
+
+    fn add_pack(&mut self, origin: &Origin<'_>, tips: Vec<String>) -> Result<(), Error> {
+        // A partial clone lacks some objects, and the job's lacks the same.
+        let mut pack = origin.git(&[
+            "pack-objects",
+            "--revs",
+            "--stdout",
+            "--quiet",
+            "--delta-base-offset",
+            "--missing=allow-any",
+        ])?;
+        let mut packing = pack.stdin(Stdio::piped()).spawn()?;
+        packing
+            .stdin
+            .take()
+            .map(|mut input| input.write_all(range(&tips, &self.tips).as_bytes()))
+            .transpose()?;
+        let mut index = self.git(origin.env, &["index-pack", "--stdin"])?;
+        let indexed =
+            index.stdin(packing.stdout.take().map_or_else(Stdio::null, Stdio::from)).spawn();
+        drop(index);
+        let indexed = git::finish(indexed?);
+        git::finish(packing).and(indexed)?;
+        (self.tips, self.packs) = (tips, self.packs + 1);
+        Ok(())
+    }
+
+    fn write_refs(&mut self, refs: &BTreeMap<String, String>) -> Result<(), Error> {
+        let (git_dir, mut packed) = (self.git_dir(), String::new());
+        contd_fs::remove_all(&git_dir.join("refs"))?;
+        contd_fs::create_private(&git_dir.join("refs"))?;
+        for (name, value) in refs {
+            if name == "HEAD" || value.starts_with("ref: ") {
+                let path = git_dir.join(name);
+                path.parent().map(contd_fs::create_private).transpose()?;
+                fs::write(path, format!("{value}\n"))?;
+            } else {
+                packed += &format!("{value} {name}\n");
+            }
+        }
+        Ok(fs::write(git_dir.join("packed-refs"), packed)?)
+    }
+
+    fn index(&mut self, snapshot: &Snapshot, env: &BTreeMap<String, String>) -> Result<(), Error> {
+        let owner = Owner {
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+        };
+        self.files.apply(&snapshot.tree, snapshot, owner)?;
+        // Large files would go into packs, from which they could not be taken again.
+        let settings = ["-c", "core.bigFileThreshold=1024g", "-c", "core.checkStat=default"];
+        output(self.git(env, &[&settings[..], &["add", "--all", "--force"]].concat())?, "")?;
+
+        // What an earlier snapshot added and this one lacks is in nobody's history.
+        let listed = output(self.git(env, &["ls-files", "--stage"])?, "")?;
+        let indexed: HashSet<_> =
+            listed.lines().filter_map(|line| line.split(' ').nth(1)).collect();
+        for shard in fs::read_dir(self.git_dir().join("objects"))? {
+            let shard = shard?;
+            let prefix = shard.file_name().to_string_lossy().into_owned();
+            for object in fs::read_dir(shard.path())?.filter(|_| prefix.len() == 2) {
+                let object = object?;
+                if !indexed.contains(format!("{prefix}{}", object.file_name().display()).as_str()) {
+                    fs::remove_file(object.path())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each of these commands reads all of its input before it prints.
+fn output(mut command: Command, input: &str) -> Result<String, Error> {
+    let mut child = command.stdin(Stdio::piped()).spawn()?;
+    // If it has ended already, its status says why.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    Ok(String::from_utf8_lossy(&git::finish(child)?).into_owned())
+}
