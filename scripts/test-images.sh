@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds two root file systems with no image registry. Needs root on Debian.
-#   test-images.sh DIR   writes DIR/busybox.tar (no bash) and DIR/debian.tar (bash, apt, sudo, rsync)
+# Builds root file systems with no image registry. Needs root on Debian.
+#   test-images.sh DIR   writes busybox.tar (no bash), debian.tar (bash, apt, sudo, rsync) and
+#                        tools.tar (Debian with a C compiler and Git) in DIR
 set -euo pipefail
 dir=${1:?usage: $0 DIR}
 mkdir -p "$dir"
@@ -17,7 +18,10 @@ if [[ ! -f $dir/busybox.tar ]]; then
   done
   tar -C "$root" -cf "$dir/busybox.tar" .
 fi
-if [[ ! -f $dir/debian.tar ]]; then
-  mmdebstrap --quiet --variant=apt --include=rsync,sudo bookworm "$dir/partial.tar"
-  mv "$dir/partial.tar" "$dir/debian.tar"
-fi
+debian() {
+  [[ ! -f $dir/$1.tar ]] || return 0
+  mmdebstrap --quiet --variant=apt --include="$2" bookworm "$dir/partial.tar"
+  mv "$dir/partial.tar" "$dir/$1.tar"
+}
+debian debian rsync,sudo
+debian tools gcc,libc6-dev,git,mount

@@ -107,7 +107,7 @@ async fn serve(
     }
     let store = store?;
     let daemon = Arc::new(Daemon {
-        runtimes: Runtimes::new(embedded, engines, &store)?,
+        runtimes: Runtimes::new(&home, embedded, engines, &store)?,
         store,
         sources: Sources::new(home.cache.join("sources")),
         remotes: Remotes::new(home.cache.join("remotes"), launcher),

@@ -18,9 +18,18 @@ pub(crate) struct Runtimes {
 }
 
 impl Runtimes {
-    pub(crate) fn new(embedded: Embedded, engines: Arc<Engines>, store: &Store) -> Result<Self> {
-        let docker =
-            Docker::new(engines, Arc::new(StoredNames(store.clone())), store.engine_objects()?);
+    pub(crate) fn new(
+        home: &contd_fs::Home,
+        embedded: Embedded,
+        engines: Arc<Engines>,
+        store: &Store,
+    ) -> Result<Self> {
+        let docker = Docker::new(
+            home,
+            engines,
+            Arc::new(StoredNames(store.clone())),
+            store.engine_objects()?,
+        );
         Ok(Self { embedded, docker })
     }
 

@@ -33,6 +33,11 @@ impl Home {
         self.state.join(SOCKET)
     }
 
+    /// Tells this home from others, in names that all users of a machine share.
+    pub fn id(&self) -> String {
+        contd_core::Digest::of(self.state.as_os_str().as_encoded_bytes()).short()
+    }
+
     pub fn daemon_log(&self) -> PathBuf {
         self.state.join("daemon.log")
     }

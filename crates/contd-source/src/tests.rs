@@ -65,7 +65,7 @@ fn read(snapshot: &Snapshot, path: &str) -> String {
     let Some(Node::File { digest, .. }) = snapshot.tree.get(path.as_bytes()) else {
         panic!("no {path}")
     };
-    io::read_to_string(snapshot.objects.open(digest).unwrap()).unwrap()
+    io::read_to_string(snapshot.objects_with(digest).unwrap().open(digest).unwrap()).unwrap()
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn an_ignored_repository_is_not_asked_and_a_lost_object_is_copied_again() {
     );
     assert_eq!(fixture.paths("w"), ".contdignore f");
     fixture.sh("find ../cache -type f -delete");
-    assert!(fixture.take("w").unwrap().objects.open(&Digest::of("1\n")).is_err());
+    assert!(fixture.take("w").unwrap().open(&Digest::of("1\n"), 2).is_err());
     assert_eq!(read(&fixture.take("w").unwrap(), "f"), "1\n");
 }
 

@@ -8,6 +8,8 @@ use bollard::models::{
 };
 use contd_core::pipeline::{Confinement, Network, Profile, WORKSPACE};
 
+use rustix::thread::CapabilitySet;
+
 use crate::CPU_PERIOD_MICROS;
 use crate::agent::PRIVATE_DIR;
 use crate::init::STANDARD_CAPABILITIES;
@@ -16,13 +18,22 @@ pub(super) fn agent_dir() -> String {
     format!("{PRIVATE_DIR}/agent")
 }
 
-pub(super) fn volume(name: &str, target: &str, read_only: bool) -> Mount {
+/// Only for people, to tell whose a container or a volume is. Nothing is removed by it.
+pub(super) fn labels(home: &str) -> Option<HashMap<String, String>> {
+    Some(HashMap::from([("contd.home".to_owned(), home.to_owned())]))
+}
+
+pub(super) fn volume(home: &str, name: &str, target: &str, read_only: bool) -> Mount {
     Mount {
         typ: Some(MountType::VOLUME),
         source: Some(name.to_owned()),
         target: Some(target.to_owned()),
         read_only: Some(read_only),
-        volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+        volume_options: Some(MountVolumeOptions {
+            no_copy: Some(true),
+            labels: labels(home),
+            ..Default::default()
+        }),
         ..Default::default()
     }
 }
@@ -30,6 +41,9 @@ pub(super) fn volume(name: &str, target: &str, read_only: bool) -> Mount {
 /// All that decides a container.
 pub(super) struct Plan {
     pub name: String,
+    pub home: String,
+    /// All that the engine has, if that is too few for its own privileged mode.
+    pub engine_capabilities: Option<CapabilitySet>,
     pub image_id: String,
     /// The image's `VOLUME`s.
     pub image_volumes: Vec<String>,
@@ -78,7 +92,7 @@ impl Plan {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            labels: Some(HashMap::from([("contd".to_owned(), contd_core::VERSION.to_owned())])),
+            labels: labels(&self.home),
             host_config: Some(self.host_config(agent_volume)),
             ..Default::default()
         }
@@ -86,6 +100,8 @@ impl Plan {
 
     fn host_config(&self, agent_volume: &str) -> HostConfig {
         let Confinement { profile, network, resources } = self.confinement;
+        let volume =
+            |name: &str, target: &str, read_only| volume(&self.home, name, target, read_only);
         let mut mounts = vec![volume(agent_volume, &agent_dir(), true)];
         for (dir, name) in self.sealed() {
             mounts.extend([
@@ -93,8 +109,17 @@ impl Plan {
                 volume(&name, &format!("{PRIVATE_DIR}{dir}"), false),
             ]);
         }
-        let is_privileged = profile == Profile::Privileged;
-        let capabilities = STANDARD_CAPABILITIES.iter_names().map(|(name, _)| name.to_owned());
+        let is_privileged = profile == Profile::Privileged && self.engine_capabilities.is_none();
+        let capabilities = self
+            .engine_capabilities
+            .unwrap_or(STANDARD_CAPABILITIES)
+            .iter_names()
+            .map(|(name, _)| name.to_owned());
+        let security_options: &[&str] = match profile {
+            Profile::Restricted => &["no-new-privileges"],
+            Profile::Privileged if !is_privileged => &["seccomp=unconfined", "apparmor=unconfined"],
+            _ => &[],
+        };
         let memory = resources.memory_bytes.map(u64::cast_signed);
         let network = match network {
             Network::Outbound => "bridge",
@@ -111,8 +136,7 @@ impl Plan {
             // The agent takes even these from a restricted job.
             cap_drop: (!is_privileged).then(|| vec!["ALL".to_owned()]),
             cap_add: (!is_privileged).then(|| capabilities.collect()),
-            security_opt: (profile == Profile::Restricted)
-                .then(|| vec!["no-new-privileges".to_owned()]),
+            security_opt: Some(security_options.iter().map(|&option| option.to_owned()).collect()),
             readonly_rootfs: Some(profile == Profile::Restricted),
             tmpfs: Some(self.tmpfs()),
             mounts: Some(mounts),

@@ -10,8 +10,9 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, UploadToContainerOptions,
 };
-use contd_core::pipeline::ArtifactRule;
+use contd_core::pipeline::{ArtifactRule, Profile};
 use futures_util::{TryStreamExt, future};
+use rustix::thread::CapabilitySet;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::config::{self, Plan};
@@ -41,11 +42,12 @@ impl Agent {
         let owned = Arc::new(keeper.own(engine, None, std::slice::from_ref(&volume)).await?);
         let mut carrier = keeper.own(engine, Some(&name), &[]).await?;
         carrier.holding = Some(owned.clone());
-        let mounts = Some(vec![config::volume(&volume, "/contd-agent", false)]);
+        let mounts = Some(vec![config::volume(&keeper.home, &volume, "/contd-agent", false)]);
         let body = ContainerCreateBody {
             image: Some(image_id.to_owned()),
             entrypoint: Some(command.clone()),
             user: Some("0:0".to_owned()),
+            labels: config::labels(&keeper.home),
             host_config: Some(HostConfig {
                 mounts,
                 network_mode: Some("none".to_owned()),
@@ -80,8 +82,38 @@ pub(super) struct Container {
     _owned: Owned,
 }
 
+/// What process 1 may have bounds what an engine on this machine can give.
+fn machine_capabilities() -> Option<CapabilitySet> {
+    let status = std::fs::read_to_string("/proc/1/status").ok()?;
+    let bits = status.lines().find_map(|line| line.strip_prefix("CapBnd:"))?;
+    // The engines that need this are too old to take these by name.
+    let newest = CapabilitySet::PERFMON | CapabilitySet::BPF | CapabilitySet::CHECKPOINT_RESTORE;
+    Some(CapabilitySet::from_bits_truncate(u64::from_str_radix(bits.trim(), 16).ok()?) - newest)
+}
+
 impl Container {
     pub(super) async fn launch(
+        keeper: &Keeper,
+        engine: &Arc<Engine>,
+        plan: Plan,
+        agent: Agent,
+        setup: Setup,
+    ) -> Result<(Self, Identity)> {
+        match Self::start(keeper, engine, &plan, agent.clone(), setup.clone()).await {
+            // An engine that is itself confined, as in hosted CI, asks for capabilities that it lacks.
+            Err(error)
+                if plan.confinement.profile == Profile::Privileged
+                    && error.to_string().contains("unable to apply caps") =>
+            {
+                let plan =
+                    Plan { name: new_name()?, engine_capabilities: machine_capabilities(), ..plan };
+                Self::start(keeper, engine, &plan, agent, setup).await
+            }
+            started => started,
+        }
+    }
+
+    async fn start(
         keeper: &Keeper,
         engine: &Arc<Engine>,
         plan: &Plan,

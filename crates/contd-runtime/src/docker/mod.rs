@@ -48,11 +48,12 @@ pub struct Docker {
 impl Docker {
     /// Starts to remove `leftovers`, which an earlier daemon put in the ledger.
     pub fn new(
+        home: &contd_fs::Home,
         engines: Arc<Engines>,
         ledger: Arc<dyn Ledger>,
         leftovers: Vec<EngineObject>,
     ) -> Self {
-        let keeper = Keeper { ledger, chores: TaskTracker::new() };
+        let keeper = Keeper { home: home.id(), ledger, chores: TaskTracker::new() };
         keeper.recover(engines.clone(), leftovers);
         Self { engines, keeper, agents: Arc::default(), pulls: Mutex::default() }
     }
@@ -160,6 +161,8 @@ impl Runtime for Docker {
         );
         let plan = Plan {
             name: objects::new_name()?,
+            home: self.keeper.home.clone(),
+            engine_capabilities: None,
             image_id: id.clone(),
             image_volumes: process.volumes.unwrap_or_default(),
             confinement: spec.confinement,
@@ -183,7 +186,7 @@ impl Runtime for Docker {
             };
             agents.insert(target.socket.clone(), agent.clone());
             drop(agents);
-            Container::launch(&keeper, &target, &plan, agent, setup).await
+            Container::launch(&keeper, &target, plan, agent, setup).await
         });
         let (container, identity) = launch.await??;
         let facts = Facts { image_digest: digest.parse().ok(), ..Facts::new(env, &identity) };

@@ -25,6 +25,8 @@ pub trait Ledger: Send + Sync {
 
 #[derive(Clone)]
 pub(super) struct Keeper {
+    /// The id of contd's home.
+    pub home: String,
     pub ledger: Arc<dyn Ledger>,
     /// Work that a shutdown waits for.
     pub chores: TaskTracker,

@@ -122,6 +122,8 @@ impl Cgroups {
                 let path = branch.path.join(&name);
                 fs::create_dir_all(&path).map_err(contd_fs::at(&path))?;
                 cgroup.paths.push((branch.hierarchy.clone(), path.clone()));
+                // Any user of the job may read its limits.
+                rustix::fs::chmod(&path, 0o755.into())?;
                 branch.limit(&path, resources).context("cannot set the job's limits")?;
             }
         }

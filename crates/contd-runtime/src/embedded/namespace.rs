@@ -32,11 +32,8 @@ impl Namespace {
     /// Must be called while the process has one thread. The process must run [`crate::run_helper`]
     /// when started with [`HELPER_COMMAND`].
     pub fn enter(home: &contd_fs::Home) -> Result<Self> {
-        let name = format!(
-            "contd-{}",
-            contd_core::Digest::of(home.state.as_os_str().as_encoded_bytes()).short()
-        );
-        Self::start(&name).map_err(|error| anyhow!("{error:#}. {}", remedy()))
+        Self::start(&format!("contd-{}", home.id()))
+            .map_err(|error| anyhow!("{error:#}. {}", remedy()))
     }
 
     fn start(name: &str) -> Result<Self> {

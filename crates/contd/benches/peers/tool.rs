@@ -38,11 +38,11 @@ impl Bench {
         command
     }
 
-    fn command(&self, tool: Tool) -> Command {
+    fn command(&self, tool: Tool, workload: &Workload) -> Command {
         let (program, arguments) = match tool {
             Tool::Contd => {
                 let mut contd = self.contd();
-                contd.arg("run");
+                contd.args(["run", "--runtime", workload.runtime]);
                 return contd;
             }
             Tool::Wrkflw => ("wrkflw", format!("run --runtime docker {WORKFLOW_FILE}")),
@@ -70,7 +70,7 @@ impl Bench {
         fs::write(dir.join(EDITED_FILE), format!("{edit}\n"))?;
         let path = self.scratch.join("output");
         let output = File::create(&path)?;
-        let mut command = self.command(tool);
+        let mut command = self.command(tool, workload);
         command.current_dir(dir).stdin(Stdio::null()).stderr(output.try_clone()?).stdout(output);
 
         let started = Instant::now();

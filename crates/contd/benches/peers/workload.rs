@@ -22,6 +22,7 @@ pub(crate) struct Workload {
     pub title: &'static str,
     /// How many times faster than the fastest peer contd must be.
     pub target: f64,
+    pub runtime: &'static str,
     pub jobs: usize,
     pub log_lines: usize,
     is_chain: bool,
@@ -33,13 +34,22 @@ const ONE: Workload = Workload {
     name: "one",
     title: "One trivial job",
     target: 20.0,
+    runtime: "auto",
     jobs: 1,
     log_lines: 0,
     is_chain: false,
     files: 10,
 };
 
-pub(crate) const WORKLOADS: [Workload; 5] = [
+const ON_DOCKER: Workload = Workload {
+    name: "docker-one",
+    title: "One trivial job, on Docker",
+    target: 2.0,
+    runtime: "docker",
+    ..ONE
+};
+
+pub(crate) const WORKLOADS: [Workload; 7] = [
     ONE,
     Workload { name: "chain", title: "Ten jobs in a chain", jobs: 10, is_chain: true, ..ONE },
     Workload { name: "wide", title: "Twenty independent jobs", jobs: 20, ..ONE },
@@ -56,6 +66,14 @@ pub(crate) const WORKLOADS: [Workload; 5] = [
         target: 10.0,
         log_lines: LOG_LINES,
         ..ONE
+    },
+    ON_DOCKER,
+    Workload {
+        name: "docker-chain",
+        title: "Ten jobs in a chain, on Docker",
+        jobs: 10,
+        is_chain: true,
+        ..ON_DOCKER
     },
 ];
 

@@ -163,7 +163,7 @@ fn a_hundred_layers_stack_and_a_removed_image_outlasts_its_job() {
         json!({}),
     );
     project.start();
-    project.contd(&["image", "remove", "test"]).exits(0);
+    project.contd(&["image", "remove", &project.image()]).exits(0);
     project.contd(&["wait"]).exits(0);
     assert_eq!(project.log("job"), "100\nready\n100\n");
 }

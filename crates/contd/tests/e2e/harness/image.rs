@@ -67,10 +67,23 @@ pub(crate) fn write_archive(path: &Path, layers: &[Vec<u8>], config: Value) {
 }
 
 impl Project {
-    /// Stores busybox, with `layers` and `config`, as `test`.
+    /// Stores busybox, with `layers` and `config`, as [`Self::image`], in the engine if there is one.
     pub(crate) fn load_image(&self, layers: &[Vec<u8>], config: Value) {
         write_archive(&self.temp.path().join("image.tar"), layers, config);
-        self.contd(&["image", "load", "../image.tar", "--tag", "test"]).exits(0);
+        let name = self.image();
+        self.sh(&match self.engine {
+            Some(_) => format!(
+                "cd; rm -rf layout saved.tar; mkdir layout; tar -xf image.tar -C layout
+                 skopeo copy -q oci:layout docker-archive:saved.tar:{name}:latest; docker load -qi saved.tar"
+            ),
+            None => format!("$CONTD image load ../image.tar --tag {name}"),
+        });
+    }
+
+    /// Writes `~/cert.pem` and `~/key.pem`, for 127.0.0.1.
+    pub(crate) fn make_certificate(&self) {
+        self.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout ../key.pem -out ../cert.pem");
     }
 }
 
@@ -86,8 +99,7 @@ impl Registry {
         project.sh(&format!("htpasswd -Bbn {} >../htpasswd", LOGIN.replace(':', " ")));
         let mut http = json!({"addr": host});
         if with_tls {
-            project.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout ../key.pem -out ../cert.pem");
+            project.make_certificate();
             http["tls"] = json!({"certificate": "../cert.pem", "key": "../key.pem"});
         }
         let storage =

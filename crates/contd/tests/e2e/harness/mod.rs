@@ -1,3 +1,4 @@
+pub(crate) mod engine;
 pub(crate) mod image;
 pub(crate) mod processes;
 
@@ -9,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// A job needs no tun device unless its test is about the network.
-const DEFAULTS: &str = "defaults: {image: host, network: none}\n";
-
 pub(crate) struct Project {
     pub temp: tempfile::TempDir,
     pub dir: PathBuf,
     pub home: PathBuf,
+    pub runtime: String,
+    /// Without one, contd is pointed at a socket that is not there, and never at the tester's own.
+    pub engine: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -79,6 +80,14 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// A script that prints each of `commands` that succeeds.
+pub(crate) fn which_succeed(commands: &[&str]) -> String {
+    commands
+        .iter()
+        .map(|command| format!("if ({command}) >/dev/null 2>&1; then echo {command:?}; fi\n"))
+        .collect()
+}
+
 /// Reads a child's output up to `text`.
 pub(crate) fn read_until(child: &mut Child, text: &str) -> String {
     let (stdout, mut read, mut byte) = (child.stdout.as_mut().unwrap(), Vec::new(), [0]);
@@ -95,13 +104,43 @@ pub(crate) fn read_until(child: &mut Child, text: &str) -> String {
 }
 
 impl Project {
-    /// `jobs` is what stands under `jobs:`. They run on `image: host` unless they say otherwise.
+    /// `jobs` is what stands under `jobs:`. They run on [`Self::base_image`] unless they say otherwise.
     pub(crate) fn new(jobs: &str) -> Self {
-        let temp = tempfile::tempdir().unwrap();
-        let (dir, home) = (temp.path().join("my project"), temp.path().join("contd home"));
-        let project = Self { temp, dir, home };
+        let project =
+            Self::on(&std::env::var("CONTD_TEST_RUNTIME").unwrap_or("embedded".to_owned()));
         project.set_jobs(jobs);
         project
+    }
+
+    pub(crate) fn on(runtime: &str) -> Self {
+        let temp = tempfile::tempdir().unwrap();
+        let (dir, home) = (temp.path().join("my project"), temp.path().join("contd home"));
+        fs::create_dir(&dir).unwrap();
+        Self {
+            temp,
+            dir,
+            home,
+            runtime: runtime.to_owned(),
+            engine: (runtime == "docker").then(engine::socket),
+        }
+    }
+
+    /// Has bash, Perl, Git and a C compiler.
+    pub(crate) fn base_image(&self) -> &'static str {
+        if self.engine.is_some() { engine::TOOLS_IMAGE } else { "host" }
+    }
+
+    /// What `image: test` stands for. All projects share the engine, so each has its own name.
+    pub(crate) fn image(&self) -> String {
+        format!("own/{}", contd_fs::Home::under(self.temp.path()).id())
+    }
+
+    /// Whether none of its jobs has a process or a container left.
+    pub(crate) fn has_no_jobs(&self) -> bool {
+        match self.engine {
+            Some(_) => self.containers().is_empty(),
+            None => processes::of_jobs(self.daemon_pid()).is_empty(),
+        }
     }
 
     /// One job, named `job`, with this script and these further fields.
@@ -117,7 +156,12 @@ impl Project {
 
     pub(crate) fn set_jobs(&self, jobs: &str) {
         let indented: String = jobs.lines().map(|line| format!("  {line}\n")).collect();
-        self.write("contd.yml", format!("{DEFAULTS}jobs:\n{indented}"));
+        let jobs = indented.replace("image: test", &format!("image: {}", self.image()));
+        // A job needs no tun device unless its test is about the network.
+        self.write(
+            "contd.yml",
+            format!("defaults: {{image: {}, network: none}}\njobs:\n{jobs}", self.base_image()),
+        );
     }
 
     pub(crate) fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
@@ -143,6 +187,10 @@ impl Project {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap());
         command.env("CONTD_HOME", &self.home).env("HOME", self.temp.path()).env("CONTD", binary());
+        let socket = self.engine.clone().unwrap_or(self.temp.path().join("no-engine.sock"));
+        command
+            .env("CONTD_RUNTIME", &self.runtime)
+            .env("DOCKER_HOST", format!("unix://{}", socket.display()));
         command
     }
 
@@ -224,5 +272,33 @@ impl Drop for Project {
             }
         }
         self.contd(&["daemon", "stop"]);
+        if self.engine.is_some() && !std::thread::panicking() {
+            assert_eq!([self.containers(), self.volumes()].concat(), [""; 0], "left in the engine");
+        }
     }
+}
+
+/// Whether any process has a mount of the project's.
+pub(crate) fn has_mounts(project: &Project) -> bool {
+    let name = project.temp.path().file_name().unwrap().to_str().unwrap();
+    processes::read_all("mountinfo").iter().any(|(_, mounts)| mounts.contains(name))
+}
+
+/// Made at run time, so that no file or command line holds it by accident.
+pub(crate) fn canary(name: &str) -> String {
+    format!("{name}/{}+'{}", std::process::id(), contd_core::Digest::of(name).short())
+}
+
+pub(crate) fn files_holding(dir: &Path, needle: &str) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let search = |entry: fs::DirEntry| match entry.file_type() {
+        Ok(kind) if kind.is_dir() => files_holding(&entry.path(), needle),
+        Ok(kind) if kind.is_file() => {
+            let holds = fs::read(entry.path())
+                .is_ok_and(|bytes| memchr::memmem::find(&bytes, needle.as_bytes()).is_some());
+            holds.then(|| entry.path().display().to_string()).into_iter().collect()
+        }
+        _ => Vec::new(),
+    };
+    entries.flat_map(search).collect()
 }

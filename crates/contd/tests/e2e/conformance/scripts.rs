@@ -29,7 +29,8 @@ fn check_failures(project: &Project, image: &str) {
 
 #[test]
 fn a_script_stops_at_the_first_failing_item_and_names_it() {
-    check_failures(&Project::new(""), "host");
+    let project = Project::new("");
+    check_failures(&project, project.base_image());
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn items_share_one_shell_and_anchored_lists_are_flattened() {
 
 #[test]
 fn standard_input_is_empty() {
-    let project = Project::new(&with_items(&["cat", "read line || echo end", "echo next"], "host"));
+    let project = Project::new("job: {script: [cat, read line || echo end, echo next]}");
     assert_eq!(project.passes(), "end\nnext\n");
 }
 

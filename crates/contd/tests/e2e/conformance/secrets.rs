@@ -1,28 +1,7 @@
-use std::path::Path;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::harness::{Outcome, Project, eventually, processes};
-
-/// Made at run time, so that no file or command line holds it by accident.
-fn canary(name: &str) -> String {
-    format!("{name}/{}+'{}", std::process::id(), contd_core::Digest::of(name).short())
-}
-
-fn files_holding(dir: &Path, needle: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
-    let search = |entry: std::fs::DirEntry| match entry.file_type() {
-        Ok(kind) if kind.is_dir() => files_holding(&entry.path(), needle),
-        Ok(kind) if kind.is_file() => {
-            let holds = std::fs::read(entry.path())
-                .is_ok_and(|bytes| memchr::memmem::find(&bytes, needle.as_bytes()).is_some());
-            holds.then(|| entry.path().display().to_string()).into_iter().collect()
-        }
-        _ => Vec::new(),
-    };
-    entries.flat_map(search).collect()
-}
+use crate::harness::{Outcome, Project, canary, eventually, files_holding, processes};
 
 #[test]
 fn a_canary_is_nowhere_under_the_home_or_in_any_output() {
@@ -32,7 +11,7 @@ echo "$FROM_ENV" | base64; echo "$FROM_FILE" | base64 -w 20; printf %s "$FROM_EN
 echo "$FROM_ENV" | grep --color=always /
 echo "$FROM_ENV" >leak; echo "$FROM_FILE" >/tmp/file; echo ready; sleep 1000"#;
     let project =
-        Project::job(script, "secrets: [FROM_ENV, FROM_FILE], artifacts: leak, timeout: 2s");
+        Project::job(script, "secrets: [FROM_ENV, FROM_FILE], artifacts: leak, timeout: 6s");
     let canaries = ["env", "file", "flag"].map(canary);
     project.write(".env", format!("FROM_FILE=\"{}\"\n", canaries[1]));
     let flag = format!("DB_PASSWORD={}", canaries[2]);

@@ -10,26 +10,6 @@ lint: {stage: test, needs: [], script: 'true'}
 deploy: {stage: deploy, script: 'true'}";
 
 #[test]
-fn validate_shows_the_graph_and_needs_no_daemon() {
-    let project = Project::new(PIPELINE);
-    project.write("sub/dir/file", "");
-    let shown = project.contd(&["validate"]).exits(0).stdout;
-    assert_eq!(
-        shown,
-        "JOB               STAGE   IMAGE  AFTER
-lint              test    host   -
-build             build   host   -
-test:unit (fast)  test    host   earlier stages
-deploy            deploy  host   earlier stages
-
-✓ contd.yml is valid.
-"
-    );
-    project.contd(&["-C", "sub/dir", "validate", "--json"]).exits(0).says("\"lint\"");
-    assert!(!project.home.exists());
-}
-
-#[test]
 fn bad_usage_and_bad_pipelines_exit_2_and_run_nothing() {
     let project = Project::new(PIPELINE);
     project.contd(&["run", "biuld"]).exits(2).says("did you mean `build`?");
@@ -114,10 +94,15 @@ fn the_record_and_events_tell_the_whole_run() {
     );
     let expected = json!({
         "name": "job", "stage": "verify", "type": "container", "state": "passed", "exit_code": 0, "failure": null,
-        "attempts": 1, "reused": false, "runtime": "embedded", "image": {"ref": "host", "digest": null}, "artifacts": [],
-        "policy": {"sandbox": "standard", "network": "none", "user": "0:0", "working_dir": "/workspace", "timeout_ms": 3_600_000},
+        "attempts": 1, "reused": false, "runtime": project.runtime, "artifacts": [],
+        "policy": {"sandbox": "standard", "network": "none", "user": "0:0", "working_dir": "/workspace", "timeout_ms": 3_600_000,
+            "resources": {"memory_bytes": null, "cpus": null, "pids": null}},
     });
     let job = &run["jobs"][0];
+    assert_eq!(
+        (&job["image"]["ref"], job["image"]["digest"].is_null()),
+        (&project.base_image().into(), project.engine.is_none())
+    );
     expected
         .as_object()
         .unwrap()
@@ -191,4 +176,25 @@ fn a_closed_pipe_ends_a_command_quietly() {
         ),
         "job | 1\n1\n"
     );
+}
+
+#[test]
+fn validate_shows_the_graph_and_needs_no_daemon() {
+    let project = Project::on("embedded");
+    project.set_jobs(PIPELINE);
+    project.write("sub/dir/file", "");
+    let shown = project.contd(&["validate"]).exits(0).stdout;
+    assert_eq!(
+        shown,
+        "JOB               STAGE   IMAGE  AFTER
+lint              test    host   -
+build             build   host   -
+test:unit (fast)  test    host   earlier stages
+deploy            deploy  host   earlier stages
+
+✓ contd.yml is valid.
+"
+    );
+    project.contd(&["-C", "sub/dir", "validate", "--json"]).exits(0).says("\"lint\"");
+    assert!(!project.home.exists());
 }

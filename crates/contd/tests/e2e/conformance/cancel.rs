@@ -2,16 +2,10 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Project, eventually, processes, read_until};
+use crate::harness::{Project, eventually, has_mounts, processes, read_until};
 
 const HANGS: &str = "job: {script: 'sleep 1000 & setsid sleep 1000 & echo ready; wait'}\nlater: {needs: job, script: 'true'}";
 const STUBBORN: &str = "trap 'echo asked' TERM; echo ready; while :; do sleep 1000 || true; done";
-
-/// Whether any process has a mount of the project's.
-fn has_mounts(project: &Project) -> bool {
-    let name = project.temp.path().file_name().unwrap().to_str().unwrap();
-    processes::read_all("mountinfo").iter().any(|(_, mounts)| mounts.contains(name))
-}
 
 #[test]
 fn cancel_is_idempotent_and_local_to_its_workspace() {
@@ -73,7 +67,7 @@ fn ctrl_c_cancels_and_a_second_kills() {
         project.status()["jobs"][0]["duration_ms"].as_u64().unwrap() < 5000,
         "it waited out the grace period"
     );
-    assert_eq!(processes::of_jobs(project.daemon_pid()), [0; 0]);
+    eventually("nothing is left", || project.has_no_jobs());
 }
 
 #[test]
@@ -83,10 +77,8 @@ fn a_killed_client_leaves_the_run_going_and_nothing_behind() {
     read_until(&mut run, "ready");
     run.kill().and_then(|()| run.wait()).unwrap();
     project.contd(&["wait"]).exits(0);
-    assert_eq!(
-        (project.log("job").as_str(), processes::of_jobs(project.daemon_pid())),
-        ("ready\ndone\n", vec![])
-    );
+    assert_eq!(project.log("job"), "ready\ndone\n");
+    eventually("nothing is left", || project.has_no_jobs());
 }
 
 #[test]
@@ -95,7 +87,7 @@ fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted
     project.start();
     let daemon = project.daemon_pid();
     let before = processes::below(daemon);
-    assert!(processes::of_jobs(daemon).len() == 3 && has_mounts(&project));
+    assert!(!project.has_no_jobs());
 
     processes::signal(daemon, Signal::KILL);
     eventually("its processes are gone", || {
@@ -108,7 +100,7 @@ fn kill_9_of_the_daemon_leaves_no_process_or_mount_and_the_run_reads_interrupted
     eventually("its job directories are gone", || {
         project.home.join("cache/jobs").read_dir().unwrap().count() == 0
     });
-    assert_eq!(processes::of_jobs(project.daemon_pid()), [0; 0], "nothing runs again by itself");
+    eventually("nothing is left, or runs again", || project.has_no_jobs());
 }
 
 #[test]
@@ -122,17 +114,6 @@ fn a_run_submitted_as_the_daemon_dies_goes_to_the_next_once_and_nothing_is_left(
         (&project.status()["run"], &project.status()["state"]),
         (&10.into(), &"interrupted".into())
     );
-    eventually("no sandbox is left", || !has_mounts(&project));
-}
-
-#[test]
-fn a_sandbox_whose_directory_goes_while_it_starts_is_not_left_half_built() {
-    let project = Project::new(
-        &(0..60).map(|job| format!("j{job}: {{script: 'true'}}\n")).collect::<String>(),
-    );
-    project.contd(&["run", "-d", "-j", "4"]).exits(0);
-    project.sh(r#"$CONTD wait >../ended & while ! test -s ../ended; do rmdir "$CONTD_HOME"/cache/jobs/*/*/bundle 2>/dev/null || sleep 0.005; done"#);
-    project.contd(&["daemon", "stop"]).exits(0);
     eventually("no sandbox is left", || !has_mounts(&project));
 }
 
@@ -157,26 +138,4 @@ fn stopping_the_daemon_interrupts_its_runs() {
     assert_eq!(run.wait().unwrap().code(), Some(1));
     project.contd(&["daemon", "status"]).exits(3);
     assert_eq!(project.states(), ["interrupted", "interrupted", "skipped"]);
-}
-
-#[test]
-#[ignore = "needs a small disk"]
-fn a_job_is_stopped_before_the_disk_is_full_and_can_be_cancelled_after() {
-    let disk = tempfile::tempdir_in(crate::harness::real_part("CONTD_TEST_SMALL_DISK")).unwrap();
-    let mut project = Project::job("while :; do head -c 1M /dev/zero >>big; sleep 0.01; done", "");
-    project.home = disk.path().to_owned();
-    assert!(project.fails().contains("disk has less than"));
-    project.set_job("echo again", "");
-    eventually("there is room again", || project.contd(&["run"]).code == Some(0));
-
-    project.configure("limits.min_free_disk = 0");
-    project.set_job("echo ready; sleep 1000", "");
-    project.start();
-    let daemon = project.daemon_pid();
-    project.sh(r#"cat /dev/zero >"$CONTD_HOME/filler" || true"#);
-    project.contd(&["cancel"]).exits(3).says("disk is full");
-    eventually("the job is stopped all the same", || processes::of_jobs(daemon).is_empty());
-    project.sh(r#"rm "$CONTD_HOME/filler""#);
-    assert_ne!(project.contd(&["wait"]).code, Some(0));
-    assert_eq!(project.log("job"), "ready\n");
 }

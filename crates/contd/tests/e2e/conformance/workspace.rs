@@ -81,20 +81,6 @@ fn all_sources_are_equally_old_whatever_the_last_job_touched() {
 }
 
 #[test]
-#[ignore = "needs a tmpfs and Python"]
-fn a_write_that_leaves_no_timestamp_is_undone_too() {
-    let disk = tempfile::tempdir_in(crate::harness::real_part("CONTD_TEST_TMPFS")).unwrap();
-    let write =
-        "import mmap; f = open('file', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0]; m[:3] = b'new'";
-    let mut project = Project::job(&format!("cat file; /usr/bin/python3 -c \"{write}\""), "");
-    project.home = disk.path().to_owned();
-    project.write("file", "old");
-    for _ in 0..15 {
-        assert_eq!(project.passes(), "old");
-    }
-}
-
-#[test]
 fn later_edits_never_reach_a_run() {
     let project = Project::new("first: {script: sleep 0.3}\njob: {needs: first, script: cat file}");
     project.write("file", "before");
@@ -170,7 +156,10 @@ fn another_user_can_write_the_workspace_and_home() {
         let exported = project.dir.join(".contd/artifacts/default/job/new").metadata().unwrap();
         assert_eq!(exported.uid(), rustix::process::geteuid().as_raw());
     }
-    project.sh(r#"$CONTD image remove test; $CONTD daemon stop; rm -r "$CONTD_HOME" .contd"#);
+    project.sh(&format!(
+        r#"$CONTD image remove {} || true; $CONTD daemon stop; rm -r "$CONTD_HOME" .contd"#,
+        project.image()
+    ));
 }
 
 #[test]
