@@ -113,7 +113,8 @@ fn resolve(spec: &str, passwd: &str, groups: &str) -> Result<Identity> {
     let memberships = rows(groups)
         .filter(|row| group.is_none() && row[3].split(',').any(|member| Some(member) == field(0)));
     let groups = [gid].into_iter().chain(memberships.filter_map(|row| id(row[2]))).collect();
-    let home = field(5).unwrap_or(if uid == 0 { "/root" } else { SPARE_HOME });
+    // Podman makes up an account, with this home, where the image has none.
+    let home = field(5).filter(|&home| home != "/").unwrap_or(if uid == 0 { "/root" } else { SPARE_HOME });
     Ok(Identity { uid, gid, groups, home: home.to_owned() })
 }
 
