@@ -6,6 +6,7 @@
 #   single           what needs no other user, as one with no subordinate ids
 #   undelegated      the embedded runtime's own tests, as a user who may not have cgroups
 #   docker, podman   the conformance tests on that engine, as an ordinary user
+#   copilot          AI jobs on the real Copilot CLI, with no network but loopback
 # The users, mounts and networks exist only in namespaces that end with this script.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,6 +16,8 @@ if [[ ! -v CONTD_TEST_NETWORK ]]; then
   scripts/install-packages.sh apache2-utils docker-registry docker.io iproute2 iptables jq \
     openssh-server openssl podman python3 skopeo uidmap
   scripts/test-images.sh "$images"
+  command -v npm >/dev/null || scripts/install-packages.sh npm
+  [[ -d $images/copilot/node_modules ]] || npm install --silent --prefix "$images/copilot" @github/copilot@1.0.102
   work=$(mktemp -d /var/tmp/contd-test.XXXXXX)
   trap 'rm -rf "$work"; find /sys/fs/cgroup -depth -type d -path "*/${work##*/}*" -delete' EXIT
   scripts/test-binaries.sh "$work"
@@ -86,28 +89,33 @@ as() (
   delegate_cgroups "$1"
   [[ ! -e /sys/fs/cgroup/cgroup.controllers ]] || {
     echo 'With cgroup v2, limits are tested by scripts/test-vm.sh and not here.'
-    set -- "$@" --skip limits::
+    set -- "$@" --skip conformance::limits::
   }
   "${wrapper[@]}" setpriv --reuid "$1" --regid "$(id -g "$1")" --clear-groups \
     env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin CONTD_TEST_BINARY="$PWD/contd" \
     CONTD_TEST_IMAGES="$images" CONTD_TEST_NETWORK="$PWD" CONTD_TEST_SMALL_DISK="$PWD/small" \
     CONTD_TEST_TMPFS="$PWD/memory" CONTD_TEST_HOME="/run/home/$1" CONTD_TEST_RUNTIME="$2" \
     CONTD_TEST_ENGINE="${engine-}/socket" CONTD_TEST_ENGINE_DIR="${engine-}" \
+    CONTD_TEST_COPILOT="$(echo "$images"/copilot/node_modules/@github/copilot-linux-*/copilot)" \
     ./e2e --quiet --test-threads 4 "${@:3}"
 )
 
 # Has the tests start after the command $1, in a mount namespace of its own.
 mounting() { wrapper=(unshare --mount "${@:2}" sh -ec "$1"'; exec "$@"' sh); }
 
-for suite in ${SUITES:-single undelegated root ordinary docker podman}; do
+for suite in ${SUITES:-single undelegated root ordinary docker podman copilot}; do
   echo "== $suite"
   wrapper=()
   case $suite in
-  root | ordinary) use_engine docker && as "$suite" embedded --include-ignored "$@" ;;
+  root | ordinary) use_engine docker && as "$suite" embedded --include-ignored --skip copilot:: "$@" ;;
+  copilot)
+    mounting 'ip link set lo up' --net
+    as ordinary embedded --ignored "${@:-copilot::}"
+    ;;
   docker) use_engine docker && as ordinary docker --include-ignored "${@:-conformance::}" ;;
   podman) use_engine podman && as ordinary docker --include-ignored "${@:-conformance::}" ;;
   single)
-    as single embedded --ignored "${@:-limits::}"
+    as single embedded --ignored "${@:-conformance::limits::}"
     # As WSL mounts them.
     mounting 'mount -o remount,bind,noatime /proc; mount -o remount,bind,noatime /sys'
     as single embedded "$@"

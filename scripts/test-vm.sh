@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs end-to-end tests on the usual user's machine: Debian's kernel, systemd and cgroup v2, as an
 # ordinary user who has set nothing up, not even `uidmap`. The guest has no network.
-# It is too slow for CI. Needs root on Debian.
+# It is emulated, which works inside any virtual machine and is too slow for CI. Needs root on Debian.
 #   test-vm.sh [FILTER...]   the default is the tests of limits
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,7 +22,7 @@ cd
 uname -r; id; cat /proc/self/cgroup
 export CONTD_TEST_BINARY=/opt/contd/contd
 /opt/contd/contd doctor
-/opt/contd/e2e --include-ignored --test-threads 1 ${@:-limits:: embedded::limits}
+/opt/contd/e2e --include-ignored --test-threads 1 ${@:-conformance::limits:: embedded::limits}
 echo ALL PASSED
 RUN
 # With PAMName the unit is a login session, as a terminal's shell is.
@@ -42,7 +42,7 @@ ln -sf ../tests.service "$root/etc/systemd/system/multi-user.target.wants/"
 work=$(mktemp -d /var/tmp/contd-vm.XXXXXX)
 trap 'rm -rf "$work"' EXIT
 mke2fs -q -t ext4 -d "$root" "$work/disk" 4G
-timeout 1800 qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 2 -m 3G -nic none -display none -no-reboot \
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nic none -display none -no-reboot \
   -serial null -serial stdio -drive "file=$work/disk,format=raw,if=virtio" \
   -kernel "$root/vmlinuz" -initrd "$root/initrd.img" -append 'root=/dev/vda rw console=ttyS0' </dev/null |
   tee "$work/log"

@@ -1,6 +1,7 @@
 //! A typed client of the daemon's API. It starts the daemon when none is running.
 
 mod launch;
+mod shell;
 mod stream;
 mod transport;
 
@@ -11,8 +12,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use contd_core::api::{
-    ApiError, Caller, DaemonInfo, ImageInfo, ImageQuery, Output, Progress, PullRequest,
-    RegistriesRequest, RunQuery, RunRequest,
+    ApiError, Caller, DaemonInfo, Freed, GcRequest, ImageInfo, ImageQuery, Output, Progress,
+    PullRequest, RegistriesRequest, RunQuery, RunRequest, Series,
 };
 use contd_core::inspect::{Finding, Inspection};
 use contd_core::record::{Run, RunSummary};
@@ -43,14 +44,34 @@ pub type Answers<T> = BoxStream<'static, Result<T>>;
 #[derive(Clone, Debug)]
 pub struct RunRef {
     pub workspace: PathBuf,
+    pub series: Series,
     pub number: Option<u64>,
+}
+
+/// Which part of a job's logs.
+#[derive(Default)]
+pub struct LogPart {
+    /// Only its last so many lines.
+    pub tail: Option<u64>,
+    pub follow: bool,
+    pub service: Option<String>,
+    pub attempt: Option<u32>,
+}
+
+impl LogPart {
+    pub fn tail(lines: u64) -> Self {
+        Self { tail: Some(lines), ..Self::default() }
+    }
 }
 
 impl RunRef {
     fn call(&self, method: Method, part: &str, query: RunQuery) -> Result<Call> {
         let run = self.number.map_or("latest".to_owned(), |number| number.to_string());
-        Call::new(method, &format!("/v1/runs/{run}{part}"))
-            .query(&RunQuery { workspace: self.workspace.clone(), ..query })
+        Call::new(method, &format!("/v1/runs/{run}{part}")).query(&RunQuery {
+            workspace: self.workspace.clone(),
+            series: self.series,
+            ..query
+        })
     }
 }
 
@@ -81,6 +102,10 @@ impl Client {
 
     pub async fn examine(&self, caller: &Caller) -> Result<Vec<Finding>> {
         json(self.send(Call::new(Method::POST, "/v1/doctor").json(caller)?).await?).await
+    }
+
+    pub async fn collect_garbage(&self, request: &GcRequest) -> Result<Freed> {
+        json(self.send(Call::new(Method::POST, "/v1/gc").json(request)?).await?).await
     }
 
     /// Newest first.
@@ -142,16 +167,20 @@ impl Client {
         ))
     }
 
-    /// A job's log, or its last `tail` lines.
     pub async fn log(
         &self,
         run: &RunRef,
         job: &str,
-        tail: Option<u64>,
-        follow: bool,
+        LogPart { tail, follow, service, attempt }: LogPart,
     ) -> Result<Answers<Output>> {
-        let query =
-            RunQuery { job: Some(job.to_owned()), limit: tail, follow, ..RunQuery::default() };
+        let query = RunQuery {
+            job: Some(job.to_owned()),
+            limit: tail,
+            follow,
+            service,
+            attempt,
+            ..RunQuery::default()
+        };
         Ok(stream::output(self.send(run.call(Method::GET, "/output", query)?).await?))
     }
 
@@ -187,11 +216,9 @@ impl Client {
         archive: std::fs::File,
         tag: Option<String>,
     ) -> Result<Vec<ImageInfo>> {
-        // The archive can be sent only once, so any change of daemon must be over first.
-        self.images().await?;
         let call =
             Call::new(Method::POST, "/v1/images/load").query(&ImageQuery { reference: tag })?;
-        json(call.upload(self.connect()?, archive).await?).await
+        json(call.upload(self.connect_for_good().await?, archive).await?).await
     }
 
     pub async fn remove_image(&self, reference: &str) -> Result<()> {

@@ -31,6 +31,11 @@ pub(crate) fn protocol(error: impl ToString) -> Error {
 }
 
 impl Client {
+    /// For a request that can be sent only once, so that any change of daemon must be over first.
+    pub(crate) async fn connect_for_good(&self) -> Result<UnixStream> {
+        self.runs("/".as_ref(), Some(0)).await?;
+        self.connect()
+    }
     /// Turns to the next daemon if this one is leaving, or died with nothing done.
     pub(crate) async fn send(&self, call: Call) -> Result<Incoming> {
         for _ in 1..ATTEMPTS {
@@ -72,7 +77,12 @@ impl Call {
             .await
     }
 
-    async fn exchange<B>(&self, socket: UnixStream, content_type: &str, body: B) -> Result<Incoming>
+    pub(crate) async fn exchange<B>(
+        &self,
+        socket: UnixStream,
+        content_type: &str,
+        body: B,
+    ) -> Result<Incoming>
     where
         B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
             + Send

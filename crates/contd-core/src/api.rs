@@ -41,7 +41,10 @@ pub const CALLER_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "HTTPS_PROXY",
     "https_proxy",
+    "HTTP_PROXY",
     "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
     "NO_PROXY",
     "no_proxy",
 ];
@@ -56,6 +59,12 @@ pub struct Caller {
     /// By registry host.
     pub logins: BTreeMap<String, Login>,
     pub engine: Engine,
+    /// By the name of the AI provider.
+    pub keys: BTreeMap<String, String>,
+    /// The destinations that the user has agreed to send this workspace to.
+    pub consents: Vec<String>,
+    /// The text of the files in `jobs.certificates`.
+    pub certificates: String,
 }
 
 /// The caller's Docker or Podman engine. The client chooses it once, and the daemon tries no other.
@@ -85,6 +94,8 @@ pub struct RunRequest {
     pub workspace: PathBuf,
     /// The text of the pipeline file.
     pub pipeline: String,
+    /// Where that came from, if not the usual place. It is only recorded.
+    pub file: Option<PathBuf>,
     /// Jobs and stages to run; all of them if empty.
     pub select: Vec<String>,
     pub parallelism: Option<NonZeroUsize>,
@@ -95,15 +106,47 @@ pub struct RunRequest {
     /// `None` chooses for each job.
     pub runtime: Option<RuntimeKind>,
     pub allow_privileged: bool,
+    /// Stands for consent to every destination, for this run.
+    pub allow_remote_ai: bool,
     pub pull: bool,
+    pub no_reuse: bool,
+    pub no_cache: bool,
+    /// Keep the sandbox of the first job that fails, for a shell.
+    pub debug: bool,
+    /// If nothing has changed since this run, take over those of its results that passed and were not selected.
+    pub carry_over: Option<u64>,
+    /// Cancel this run; but if it has the same source and pipeline, return it and start none.
+    pub supersedes: Option<u64>,
+    /// The pipeline is one AI job, whose dependencies are this job and its own.
+    pub explains: Option<Subject>,
     pub caller: Caller,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Subject {
+    pub run: u64,
+    pub job: String,
+}
+
+/// Runs that are numbered apart, so that none becomes a workspace's latest run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Series {
+    #[default]
+    Runs,
+    Explanations,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunQuery {
     pub workspace: PathBuf,
+    pub series: Series,
     pub job: Option<String>,
+    /// For a job's log: that of this service of it.
+    pub service: Option<String>,
+    /// For a job's log: only this attempt, counted from 1.
+    pub attempt: Option<u32>,
     /// Wait for the run's end, or go on streaming until then.
     pub follow: bool,
     /// For a list of runs, the newest so many; for a log, its last so many lines.
@@ -159,6 +202,21 @@ pub struct DaemonInfo {
     pub socket: PathBuf,
     pub version: String,
     pub active_runs: usize,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GcRequest {
+    pub limits: crate::config::Limits,
+    /// Every image, cache, log and artifact.
+    pub all: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Freed {
+    pub cache_bytes: u64,
+    pub record_bytes: u64,
+    pub expired_runs: usize,
 }
 
 /// How far a slow step has come. It is shown and never stored.

@@ -1,11 +1,14 @@
 //! The user's `config.toml`. The client reads it and sends it with each request, so a change
 //! holds from the next command.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+
+use crate::provider::Provider;
 
 /// The most files in a snapshot, or in one job's artifacts.
 pub const MAX_FILES: usize = 1_000_000;
@@ -18,6 +21,21 @@ pub struct Config {
     /// More of this machine that `image: host` shows, read-only.
     pub host_paths: Vec<PathBuf>,
     pub limits: Limits,
+    pub jobs: Jobs,
+    pub default_provider: Option<String>,
+    pub providers: BTreeMap<String, Provider>,
+    /// Each `host:port` that `fetch_url` may reach though it is not public.
+    pub fetch_allow: Vec<String>,
+}
+
+/// What container jobs get of this machine's network set-up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Jobs {
+    /// PEM files of further authorities to trust.
+    pub certificates: Vec<PathBuf>,
+    /// Pass on the caller's proxy variables.
+    pub proxy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,6 +50,12 @@ pub struct Limits {
     /// Jobs are stopped when less than this is free on the disk that holds the records.
     #[serde(serialize_with = "exactly")]
     pub min_free_disk: ByteSize,
+    /// Of images, source copies and jobs' caches together.
+    #[serde(serialize_with = "exactly")]
+    pub caches: ByteSize,
+    /// Of all runs' logs and artifacts together.
+    #[serde(serialize_with = "exactly")]
+    pub records: ByteSize,
 }
 
 impl Limits {
@@ -48,6 +72,8 @@ impl Default for Limits {
             artifacts: ByteSize::gib(20),
             log: ByteSize::gib(1),
             min_free_disk: ByteSize::mib(128),
+            caches: ByteSize::gib(20),
+            records: ByteSize::gib(10),
         }
     }
 }

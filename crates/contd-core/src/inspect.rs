@@ -17,6 +17,8 @@ pub struct Inspection {
     pub mounts: Vec<Mount>,
     /// Files and links.
     pub files: Vec<File>,
+    /// For an AI job, what it is not shown.
+    pub withheld: Vec<Withheld>,
     /// The dependencies whose artifacts it would get.
     pub artifacts_of: Vec<String>,
     pub notes: Vec<Redacted>,
@@ -33,6 +35,12 @@ pub struct Mount {
 pub struct File {
     pub path: String,
     pub size: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Withheld {
+    pub path: String,
+    pub reason: String,
 }
 
 /// One line of `contd doctor`.

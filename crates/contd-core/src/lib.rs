@@ -7,10 +7,12 @@ mod digest;
 pub mod dotenv;
 pub mod inspect;
 pub mod pipeline;
+pub mod provider;
 pub mod record;
 pub mod redact;
 pub mod schedule;
 pub mod script;
+pub mod shell;
 pub mod tree;
 
 pub use digest::{Digest, Hasher};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::pipeline::Graph;
+use crate::pipeline::{Graph, Job, Pipeline, When};
 use crate::record::{JobState, RunState};
 
 /// Reasons to stop a run, weakest first. A repeated or weaker one does nothing.
@@ -61,7 +61,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Waiting { on: usize, doomed: bool },
+    Waiting { on: usize },
     Ready,
     Running,
     Ended,
@@ -69,7 +69,10 @@ enum Phase {
 
 pub struct Schedule<'a> {
     graph: &'a Graph,
+    jobs: &'a [Job],
     phases: Vec<Phase>,
+    /// For each node, whether it or anything it waits for has failed.
+    is_after_failure: Vec<bool>,
     /// Longest path first, then in the order of the file.
     ready: BinaryHeap<(usize, Reverse<usize>)>,
     free: usize,
@@ -79,10 +82,16 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(graph: &'a Graph, parallelism: usize) -> Self {
-        let waiting = |node| Phase::Waiting { on: graph.waits_for(node).len(), doomed: false };
+    /// Also returns what happens before any input.
+    pub fn new(
+        Pipeline { jobs, graph, .. }: &'a Pipeline,
+        parallelism: usize,
+    ) -> (Self, Vec<Action>) {
+        let waiting = |node| Phase::Waiting { on: graph.waits_for(node).len() };
         let mut schedule = Self {
             graph,
+            jobs,
+            is_after_failure: vec![false; graph.node_count()],
             phases: (0..graph.node_count()).map(waiting).collect(),
             ready: BinaryHeap::new(),
             free: parallelism,
@@ -90,14 +99,14 @@ impl<'a> Schedule<'a> {
             failed: false,
             stop: None,
         };
+        let mut actions = Vec::new();
         for node in (0..graph.node_count()).filter(|&node| graph.waits_for(node).is_empty()) {
-            if graph.is_job(node) {
-                schedule.make_ready(node);
-            } else {
-                schedule.end(node, true, &mut Vec::new());
+            if !schedule.admit(node, &mut actions) {
+                schedule.end(node, &mut actions);
             }
         }
-        schedule
+        actions.extend(schedule.finish());
+        (schedule, actions)
     }
 
     /// Whether [`Input::Slot`] would start a job.
@@ -120,8 +129,11 @@ impl<'a> Schedule<'a> {
             }
             Input::Ended { job, state } if self.phases[job] == Phase::Running => {
                 self.free += 1;
-                self.failed |= state != JobState::Passed;
-                self.end(job, state == JobState::Passed, &mut actions);
+                let has_failed = state != JobState::Passed
+                    && !(state.is_failure() && self.jobs[job].allow_failure);
+                self.failed |= has_failed;
+                self.is_after_failure[job] |= has_failed;
+                self.end(job, &mut actions);
             }
             Input::Stop(stop) if Some(stop) > self.stop => {
                 self.stop = Some(stop);
@@ -137,36 +149,45 @@ impl<'a> Schedule<'a> {
             }
             Input::Slot | Input::Ended { .. } | Input::Stop(_) => {}
         }
-        if self.unfinished == 0 {
-            let unstopped = if self.failed { RunState::Failed } else { RunState::Passed };
-            actions.push(Action::Finish(self.stop.map_or(unstopped, Stop::run_state)));
-        }
+        actions.extend(self.finish());
         actions
     }
 
-    fn make_ready(&mut self, job: usize) {
-        self.phases[job] = Phase::Ready;
-        self.ready.push((self.graph.height(job), Reverse(job)));
+    fn finish(&self) -> Option<Action> {
+        let unstopped = if self.failed { RunState::Failed } else { RunState::Passed };
+        (self.unfinished == 0).then(|| Action::Finish(self.stop.map_or(unstopped, Stop::run_state)))
     }
 
-    /// Ends `node`, and with it every barrier and doomed job that has nothing left to wait for.
-    fn end(&mut self, node: usize, passed: bool, actions: &mut Vec<Action>) {
-        let mut ended = vec![(node, passed)];
-        while let Some((node, passed)) = ended.pop() {
+    /// For a node with nothing left to wait for. Returns whether it is a job that is to run.
+    fn admit(&mut self, node: usize, actions: &mut Vec<Action>) -> bool {
+        let Some(job) = self.jobs.get(node) else { return false };
+        let is_to_run = match job.when {
+            When::OnSuccess => !self.is_after_failure[node],
+            When::OnFailure => self.is_after_failure[node],
+            When::Always => true,
+            When::Manual => false,
+        };
+        if is_to_run {
+            self.phases[node] = Phase::Ready;
+            self.ready.push((self.graph.height(node), Reverse(node)));
+        } else {
+            actions.push(Action::Settle { job: node, state: JobState::Skipped });
+        }
+        is_to_run
+    }
+
+    /// Ends `node`, and with it every barrier and skipped job that has nothing left to wait for.
+    fn end(&mut self, node: usize, actions: &mut Vec<Action>) {
+        let mut ended = vec![node];
+        while let Some(node) = ended.pop() {
             self.phases[node] = Phase::Ended;
             self.unfinished -= usize::from(self.graph.is_job(node));
             for &next in self.graph.blocks(node) {
-                let Phase::Waiting { on, doomed } = &mut self.phases[next] else { continue };
+                let Phase::Waiting { on } = &mut self.phases[next] else { continue };
                 *on -= 1;
-                *doomed |= !passed;
-                match (*on, *doomed, self.graph.is_job(next)) {
-                    (0, false, true) => self.make_ready(next),
-                    (0, true, true) => {
-                        actions.push(Action::Settle { job: next, state: JobState::Skipped });
-                        ended.push((next, false));
-                    }
-                    (0, doomed, false) => ended.push((next, !doomed)),
-                    _ => {}
+                self.is_after_failure[next] |= self.is_after_failure[node];
+                if *on == 0 && !self.admit(next, actions) {
+                    ended.push(next);
                 }
             }
         }
@@ -178,7 +199,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::pipeline::Pipeline;
 
     fn pipeline(jobs: &str) -> Pipeline {
         Pipeline::parse(&format!("defaults: {{image: host, script: x}}\njobs:\n{jobs}")).unwrap()
@@ -187,7 +207,7 @@ mod tests {
     #[test]
     fn the_longest_path_starts_first() {
         let pipeline = pipeline("  short: {}\n  long: {}\n  after: {needs: [long]}");
-        let mut schedule = Schedule::new(&pipeline.graph, 1);
+        let (mut schedule, _) = Schedule::new(&pipeline, 1);
         assert_eq!(schedule.step(Input::Slot), [Action::Start { job: 1 }]);
         assert!(!schedule.wants_slot());
     }
@@ -195,7 +215,7 @@ mod tests {
     #[test]
     fn a_repeated_or_weaker_stop_does_nothing() {
         let pipeline = pipeline("  only: {}");
-        let mut schedule = Schedule::new(&pipeline.graph, 1);
+        let (mut schedule, _) = Schedule::new(&pipeline, 1);
         schedule.step(Input::Slot);
         assert_eq!(schedule.step(Input::Stop(Stop::Cancel)), [Action::Stop(Stop::Cancel)]);
         assert_eq!(schedule.step(Input::Stop(Stop::Cancel)), []);
@@ -209,7 +229,8 @@ mod tests {
         #![proptest_config(crate::seeded!(512))]
 
         #[test]
-        fn every_job_ends_once_and_starts_only_after_its_dependencies_passed(
+        fn every_job_ends_once_and_starts_just_when_its_dependencies_and_its_when_allow(
+            rules in prop::collection::vec((prop::sample::select(&["on_success", "on_success", "always", "on_failure", "manual"][..]), prop::bool::weighted(0.2)), 12),
             jobs in prop::collection::vec((0..2usize, prop::option::of(any::<u16>()), prop::bool::weighted(0.8)), 1..12),
             parallelism in 1..4usize,
             picks in prop::collection::vec(any::<usize>(), 12),
@@ -223,17 +244,21 @@ mod tests {
                     let names = (0..index).filter(|bit| mask >> bit & 1 == 1).map(|bit| format!("j{bit}"));
                     format!(", needs: [{}]", names.collect::<Vec<_>>().join(", "))
                 });
-                text += &format!("  j{index}: {{stage: s{stage}{needs}}}\n");
+                let (when, allowed) = rules[index];
+                text += &format!("  j{index}: {{stage: s{stage}, when: {when}, allow_failure: {allowed}{needs}}}\n");
             }
             let pipeline = pipeline(&text);
-            let mut schedule = Schedule::new(&pipeline.graph, parallelism);
+            let (mut schedule, mut first) = Schedule::new(&pipeline, parallelism);
+            let counts_as_failed = |states: &[JobState], job: usize| states[job] == JobState::Failed && !rules[job].1;
             let mut states = vec![JobState::Queued; jobs.len()];
             let mut running = Vec::new();
             let mut cancelled = false;
             let mut turn = 0;
             let finish = 'run: loop {
                 turn += 1;
-                let input = if turn == cancel_at {
+                let input = if !first.is_empty() {
+                    Input::Ended { job: 0, state: JobState::Passed }
+                } else if turn == cancel_at {
                     cancelled = true;
                     Input::Stop(Stop::Cancel)
                 } else if schedule.wants_slot() {
@@ -244,8 +269,13 @@ mod tests {
                     states[job] = if jobs[job].2 { JobState::Passed } else { JobState::Failed };
                     Input::Ended { job, state: states[job] }
                 };
-                for action in schedule.step(input) {
-                    let clear = |job| pipeline.graph.dependencies(job).iter().all(|&d| states[d] == JobState::Passed);
+                for action in if first.is_empty() { schedule.step(input) } else { std::mem::take(&mut first) } {
+                    let clear = |job: usize| {
+                        let dependencies = pipeline.graph.dependencies(job);
+                        let has_failed = dependencies.iter().any(|&other| counts_as_failed(&states, other));
+                        dependencies.iter().all(|&other| states[other].has_ended())
+                            && matches!((rules[job].0, has_failed), ("always", _) | ("on_success", false) | ("on_failure", true))
+                    };
                     match action {
                         Action::Start { job } => {
                             prop_assert!(clear(job) && !cancelled && states[job] == JobState::Queued);
@@ -263,7 +293,7 @@ mod tests {
                 }
             };
             prop_assert!(states.iter().all(|state| state.has_ended()));
-            let expected = match (cancelled, states.iter().all(|&state| state == JobState::Passed)) {
+            let expected = match (cancelled, (0..jobs.len()).all(|job| !counts_as_failed(&states, job))) {
                 (true, _) => RunState::Cancelled,
                 (false, true) => RunState::Passed,
                 (false, false) => RunState::Failed,

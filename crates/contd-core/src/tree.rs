@@ -144,6 +144,17 @@ impl Tree {
         Self::new(self.0.iter().map(|(path, node)| (dir.join(path), node.clone())).collect())
     }
 
+    /// What lies in its directory `dir`.
+    pub fn within(&self, dir: &TreePath) -> Self {
+        let inner = |(path, node): &(TreePath, Node)| {
+            Some((
+                TreePath::new(path.as_bytes().strip_prefix(dir.as_bytes())?.strip_prefix(b"/")?)?,
+                node.clone(),
+            ))
+        };
+        Self(self.0.iter().filter_map(inner).collect())
+    }
+
     /// The bytes in all its files.
     pub fn size(&self) -> u64 {
         self.0.iter().map(|(_, node)| node.size()).sum()
@@ -183,6 +194,17 @@ pub enum Content {
 }
 
 impl Content {
+    /// Makes `buffer` its `size` bytes.
+    pub fn read_into(self, buffer: &mut Vec<u8>, size: u64) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => *buffer = bytes,
+            Self::File(mut file) => {
+                buffer.resize(size as usize, 0);
+                io::Read::read_exact(&mut file, buffer)?;
+            }
+        }
+        Ok(())
+    }
     pub fn copy_to(self, target: &mut impl io::Write) -> io::Result<u64> {
         match self {
             Self::Bytes(bytes) => target.write_all(&bytes).map(|()| bytes.len() as u64),

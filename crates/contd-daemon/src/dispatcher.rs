@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use contd_core::record::{JobRecord, JobState, RunState};
 use contd_core::schedule::{Action, Input, Schedule, Stop};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use contd_store::RunKey;
@@ -13,15 +13,19 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::activity::Busy;
-use crate::job::{self, Ahead, Kept};
+use crate::api::Failure;
+use crate::job::container::{Ahead, Stage};
 use crate::plan::Plan;
+use crate::shell::Parked;
+use crate::{Daemon, job};
+
+/// How long after its run a failed sandbox waits for the client's shell.
+const PARKING_TIME: Duration = Duration::from_secs(30);
 
 /// What all jobs of a run share: its plan, and what has become of it.
 pub(crate) struct RunContext {
-    plan: Plan,
+    plan: Arc<Plan>,
     pub key: RunKey,
-    /// For each job that has ended with artifacts, those.
-    pub kept: Vec<OnceLock<Kept>>,
     pub ahead: Ahead,
     _busy: Busy,
 }
@@ -36,8 +40,27 @@ impl std::ops::Deref for RunContext {
 
 impl RunContext {
     pub(crate) fn new(plan: Plan, key: RunKey) -> Self {
-        let kept = plan.pipeline.jobs.iter().map(|_| OnceLock::new()).collect();
-        Self { key, kept, ahead: Ahead::new(&plan), _busy: plan.daemon.activity.begin(), plan }
+        Self {
+            key,
+            ahead: Ahead::new(&plan),
+            _busy: plan.daemon.activity.begin(),
+            plan: Arc::new(plan),
+        }
+    }
+
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Keeps a failed job's sandbox for a shell, unless an earlier one is kept.
+    pub(crate) async fn park(&self, job: usize, stage: Stage) {
+        let mut parked = Some(Parked { plan: self.plan.clone(), job, stage });
+        contd_core::lock(&self.daemon.parked)
+            .entry(self.key)
+            .or_insert_with(|| parked.take().expect("it was just made"));
+        if let Some(Parked { stage, .. }) = parked {
+            let _ = stage.close().await;
+        }
     }
 
     /// Like every write that is not awaited, it is stored before any that follows.
@@ -68,29 +91,39 @@ pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceive
         }
     }
     daemon.active.lock().await.remove(&run.key);
+    daemon.gc.after_run(run.caller.config.limits);
+    let (daemon, key) = (daemon.clone(), run.key);
+    drop(run);
+    if contd_core::lock(&daemon.parked).contains_key(&key) {
+        let wait = if state == RunState::Failed { PARKING_TIME } else { Duration::ZERO };
+        daemon.leaving.run_until_cancelled(tokio::time::sleep(wait)).await;
+        let unclaimed = contd_core::lock(&daemon.parked).remove(&key);
+        futures_util::future::OptionFuture::from(unclaimed.map(|parked| parked.stage.close()))
+            .await;
+    }
+}
+
+/// Returns once the request is on disk.
+pub(crate) async fn cancel(daemon: Arc<Daemon>, key: RunKey, stop: Stop) -> Result<(), Failure> {
+    let stored = daemon.store.request_cancel(key);
+    // In a task, so that a stored cancel is acted on even if its client has left. And on a full
+    // disk the jobs are stopped though it could not be stored.
+    let cancelling = tokio::spawn(async move {
+        let stored = stored.await;
+        let _ = daemon.active.lock().await.get(&key).map(|dispatcher| dispatcher.send(stop));
+        stored
+    });
+    Ok(cancelling.await.map_err(Failure::unavailable)??)
 }
 
 async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) -> RunState {
-    let mut schedule = Schedule::new(&run.pipeline.graph, run.parallelism);
+    let (mut schedule, mut actions) = Schedule::new(&run.pipeline, run.parallelism());
     let stop = watch::Sender::new(None);
     let mut jobs = JoinSet::new();
     // Kept from turn to turn, so that the run keeps its place in the queue.
-    let mut asking = None;
+    let (mut asking, mut slot) = (None, None);
     loop {
-        asking = schedule
-            .wants_slot()
-            .then(|| asking.unwrap_or_else(|| Box::pin(run.daemon.slots.take())));
-        let mut slot = None;
-        let input = tokio::select! {
-            biased;
-            Some(stop) = stops.recv() => Input::Stop(stop),
-            Some(Ok(ended)) = jobs.join_next() => ended,
-            Some(granted) = async { Some(asking.as_mut()?.await) } => {
-                (slot, asking) = (Some(granted), None);
-                Input::Slot
-            }
-        };
-        for action in schedule.step(input) {
+        for action in actions {
             match action {
                 Action::Start { job } => {
                     let (slot, execution) =
@@ -114,5 +147,18 @@ async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) 
                 Action::Finish(state) => return state,
             }
         }
+        slot = None;
+        asking = schedule
+            .wants_slot()
+            .then(|| asking.unwrap_or_else(|| Box::pin(run.daemon.slots.take())));
+        actions = schedule.step(tokio::select! {
+            biased;
+            Some(stop) = stops.recv() => Input::Stop(stop),
+            Some(Ok(ended)) = jobs.join_next() => ended,
+            Some(granted) = async { Some(asking.as_mut()?.await) } => {
+                (slot, asking) = (Some(granted), None);
+                Input::Slot
+            }
+        });
     }
 }

@@ -1,74 +1,78 @@
 //! The variables of a run's jobs, and which of them are secret.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use contd_core::Digest;
 use contd_core::api::RunRequest;
-use contd_core::pipeline::Job;
+use contd_core::pipeline::{Container, Pipeline};
 use contd_core::redact::{Redacted, Redactor, SecretFinder, is_maskable, is_sensitive};
 
 use crate::plan::Purpose;
 
 pub(crate) struct Environment {
+    /// The caller's proxies, if `config.toml` passes them on.
+    proxies: BTreeMap<String, String>,
     /// From `-e`.
     overrides: BTreeMap<String, String>,
     secrets: BTreeMap<String, String>,
+    salt: Vec<u8>,
     pub redactor: Redactor,
     pub secret_finder: SecretFinder,
 }
 
 impl Environment {
-    /// Takes the variables out of `request`, or says what is wrong with them.
+    /// Takes the variables out of `request`, or says what is wrong with them. Secrets that no job
+    /// gets are masked all the same.
     pub(crate) fn new(
-        jobs: &[Job],
+        pipeline: &Pipeline,
         request: &mut RunRequest,
         purpose: Purpose,
+        salt: &[u8],
     ) -> Result<Self, String> {
-        let (overrides, mut secrets) =
+        let (overrides, secrets) =
             (std::mem::take(&mut request.env), std::mem::take(&mut request.secrets));
-        let wanted: BTreeSet<&str> =
-            jobs.iter().flat_map(|job| &job.secrets).map(|name| &**name).collect();
-        secrets.retain(|name, _| wanted.contains(name.as_str()));
+        let jobs = || pipeline.containers().map(|(.., container)| container);
+        let wanted: BTreeSet<&str> = jobs()
+            .flat_map(|job| &job.secrets)
+            .map(|name| &**name)
+            .filter(|_| purpose != Purpose::Inspect)
+            .collect();
+        check(&wanted, &secrets, &overrides)?;
 
-        let mut problems = Vec::new();
-        for name in wanted.into_iter().filter(|_| purpose == Purpose::Run) {
-            match secrets.get(name).map(|value| value.trim()) {
-                None if overrides.contains_key(name) => problems.push(format!(
-                    "the secret {name} cannot come from `-e`, which other users can see; export it, or use `--secret-file`"
-                )),
-                None => problems.push(format!("the secret {name} is not set; export it, or put it in a `--secret-file`")),
-                Some("") => problems.push(format!("the secret {name} is empty; give it a value")),
-                Some(value) if !is_maskable(value) => problems.push(format!(
-                    "the secret {name} is too short or too common to mask in a log; if it is no secret, put it under `env`"
-                )),
-                Some(_) => {}
-            }
-        }
-        for (name, value) in overrides.iter().chain(&secrets) {
-            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-                problems.push(format!(
-                    "{name:?} cannot be a variable: it needs a name without `=`, and no NUL byte"
-                ));
-            }
-        }
-        if !problems.is_empty() {
-            return Err(problems.join("\n"));
-        }
-
-        let mut masked: BTreeSet<&str> = secrets.values().map(String::as_str).collect();
-        masked.extend(request.caller.logins.values().map(|login| login.password.as_str()));
-        for job in jobs {
-            masked.extend(job.remote.as_ref().and_then(|remote| remote.password()));
-            let written = job.env.iter().map(|(name, value)| (&**name, &**value));
+        let caller = &request.caller;
+        let mut proxies = caller.env.clone();
+        proxies
+            .retain(|name, _| caller.config.jobs.proxy && name.to_lowercase().ends_with("_proxy"));
+        let mut masked: BTreeSet<&str> =
+            secrets.values().chain(caller.keys.values()).map(String::as_str).collect();
+        masked.extend(caller.logins.values().map(|login| login.password.as_str()));
+        masked.extend(
+            pipeline
+                .jobs
+                .iter()
+                .flat_map(|job| job.remotes())
+                .filter_map(|remote| remote.password()),
+        );
+        // What a job that does not run would mask, an AI job must not read in the pipeline file.
+        for job in pipeline.jobs.iter().filter_map(|job| job.container()) {
+            let written = job
+                .services
+                .iter()
+                .flat_map(|service| &service.env)
+                .chain(&job.env)
+                .map(|(name, value)| (&**name, &**value));
             let variables = written
                 .chain(overrides.iter().map(|(name, value)| (name.as_str(), value.as_str())));
             masked
                 .extend(variables.filter(|(name, _)| is_hidden(job, name)).map(|(_, value)| value));
         }
         let redactor =
-            Redactor::new(masked, jobs.iter().flat_map(|job| &job.public).map(|name| &**name));
+            Redactor::new(masked, jobs().flat_map(|job| &job.public).map(|name| &**name));
+        let given = secrets.iter().filter(|(name, _)| wanted.contains(name.as_str()));
         let secret_finder =
-            SecretFinder::new(secrets.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-        Ok(Self { overrides, secrets, redactor, secret_finder })
+            SecretFinder::new(given.map(|(name, value)| (name.as_str(), value.as_str())));
+        Ok(Self { proxies, overrides, secrets, salt: salt.to_owned(), redactor, secret_finder })
     }
 
     pub(crate) fn has_secret(&self, name: &str) -> bool {
@@ -78,10 +82,19 @@ impl Environment {
     /// Lays the job's own variables over `base`.
     pub(crate) fn of(
         &self,
-        job: &Job,
+        job: &Container,
         mut base: BTreeMap<String, String>,
     ) -> BTreeMap<String, String> {
-        base.extend(job.env.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        base.extend(self.proxies.clone());
+        if !self.proxies.is_empty() {
+            let own = ["localhost", "127.0.0.1"]
+                .into_iter()
+                .chain(job.services.iter().map(|service| &*service.name));
+            let others = self.proxies.get("NO_PROXY").or(self.proxies.get("no_proxy"));
+            let direct = own.chain(others.map(String::as_str)).collect::<Vec<_>>().join(",");
+            base.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), direct.clone())));
+        }
+        base.extend(owned(&job.env));
         base.extend(self.overrides.clone());
         base.extend(
             job.secrets
@@ -93,7 +106,7 @@ impl Environment {
 
     pub(crate) fn for_record(
         &self,
-        job: &Job,
+        job: &Container,
         env: &BTreeMap<String, String>,
     ) -> BTreeMap<String, Redacted> {
         let redact = |name, value| {
@@ -101,9 +114,54 @@ impl Environment {
         };
         env.iter().map(|(name, value)| (name.clone(), redact(name, value))).collect()
     }
+
+    pub(crate) fn overrides_for_record(&self) -> BTreeMap<String, Redacted> {
+        self.for_record(&Container::default(), &self.overrides)
+    }
+
+    /// A hash that tells nothing of a secret to anyone without the store.
+    pub(crate) fn keyed(&self, value: impl AsRef<[u8]>) -> Digest {
+        Digest::of([&self.salt[..], &Digest::of(value).0].concat())
+    }
 }
 
-fn is_hidden(job: &Job, name: &str) -> bool {
-    let listed = |names: &[std::sync::Arc<str>]| names.iter().any(|listed| &**listed == name);
+pub(crate) fn owned(
+    variables: &BTreeMap<Arc<str>, Arc<str>>,
+) -> impl Iterator<Item = (String, String)> {
+    variables.iter().map(|(name, value)| (name.to_string(), value.to_string()))
+}
+
+fn check(
+    wanted: &BTreeSet<&str>,
+    secrets: &BTreeMap<String, String>,
+    overrides: &BTreeMap<String, String>,
+) -> Result<(), String> {
+    let problem = |&name: &&str| {
+        let problem = match secrets.get(name).map(|value| value.trim()) {
+            None if overrides.contains_key(name) => {
+                "cannot come from `-e`, which other users can see; export it, or use `--secret-file`"
+            }
+            None => "is not set; export it, or put it in a `--secret-file`",
+            Some("") => "is empty; give it a value",
+            Some(value) if !is_maskable(value) => {
+                "is too short or too common to mask in a log; if it is no secret, put it under `env`"
+            }
+            Some(_) => return None,
+        };
+        Some(format!("the secret {name} {problem}"))
+    };
+    let mut problems: Vec<_> = wanted.iter().filter_map(problem).collect();
+    for (name, value) in overrides.iter().chain(secrets) {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            problems.push(format!(
+                "{name:?} cannot be a variable: it needs a name without `=`, and no NUL byte"
+            ));
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n")) }
+}
+
+fn is_hidden(job: &Container, name: &str) -> bool {
+    let listed = |names: &[Arc<str>]| names.iter().any(|listed| &**listed == name);
     listed(&job.secrets) || (is_sensitive(name) && !listed(&job.public))
 }

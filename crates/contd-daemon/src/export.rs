@@ -60,7 +60,8 @@ pub(crate) fn export(
         rustix::fs::fchmod(ignore, 0o644.into())?;
     }
     let stage = enter(&enter(&own, "artifacts")?, &job.stage)?;
-    let incoming = format!(".run-{run}-{}", job.name);
+    let name = contd_core::pipeline::dir_name(&job.name);
+    let incoming = format!(".run-{run}-{name}");
     let tree =
         tree_of(artifacts.iter().filter(|artifact| artifact.visibility == Visibility::Exported));
     let replace = || {
@@ -72,8 +73,8 @@ pub(crate) fn export(
             None,
         )?;
         let _alone = contd_core::lock(&REPLACING);
-        stage.remove(job.name.as_bytes())?;
-        io::Result::Ok(rustix::fs::renameat(&own, &incoming, &stage, &job.name)?)
+        stage.remove(name.as_bytes())?;
+        io::Result::Ok(rustix::fs::renameat(&own, &incoming, &stage, &name)?)
     };
     Ok(replace().inspect_err(|_| _ = own.remove(incoming.as_bytes()))?)
 }

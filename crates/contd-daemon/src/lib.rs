@@ -9,11 +9,13 @@ mod api;
 mod dispatcher;
 mod environment;
 mod export;
+mod gc;
 mod inspect;
 mod job;
 mod lifecycle;
 mod plan;
 mod runtimes;
+mod shell;
 mod slots;
 mod submit;
 
@@ -55,6 +57,11 @@ struct Daemon {
     /// that can be found in the store can be found here.
     active: Mutex<HashMap<RunKey, mpsc::UnboundedSender<Stop>>>,
     dispatchers: TaskTracker,
+    /// The failed sandboxes that runs with `--debug` have kept.
+    parked: std::sync::Mutex<HashMap<RunKey, shell::Parked>>,
+    /// Shared by each plan, and exclusive to the garbage collector.
+    in_use: Arc<tokio::sync::RwLock<()>>,
+    gc: gc::Due,
     activity: activity::Activity,
     progress: broadcast::Sender<Progress>,
     leaving: CancellationToken,

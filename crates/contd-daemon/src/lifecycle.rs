@@ -98,7 +98,10 @@ async fn serve(
     ready: impl FnOnce(),
 ) -> Result<()> {
     let engines = Arc::new(Engines::default());
-    let embedded = Embedded::new(namespace, &home, engines.clone())?;
+    let caches = Arc::new(contd_runtime::Caches::new(home.cache.join("caches")));
+    let embedded = Embedded::new(namespace, &home, engines.clone(), caches.clone())?;
+    // A provider's raw transcripts, if the last daemon was killed.
+    contd_fs::remove_all(&home.cache.join("ai/sessions"))?;
     let mut store = open_store(&home).await;
     if store.is_err() {
         // What the last daemon's jobs left may be what fills the disk.
@@ -107,13 +110,16 @@ async fn serve(
     }
     let store = store?;
     let daemon = Arc::new(Daemon {
-        runtimes: Runtimes::new(&home, embedded, engines, &store)?,
+        runtimes: Runtimes::new(&home, embedded, engines, caches, &store)?,
         store,
         sources: Sources::new(home.cache.join("sources")),
         remotes: Remotes::new(home.cache.join("remotes"), launcher),
         slots: Default::default(),
         active: Default::default(),
         dispatchers: Default::default(),
+        parked: Default::default(),
+        in_use: Default::default(),
+        gc: Default::default(),
         activity: Default::default(),
         progress: tokio::sync::broadcast::Sender::new(16),
         leaving: Default::default(),
@@ -123,6 +129,7 @@ async fn serve(
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = tokio::spawn(api::serve(daemon.clone(), listen(&daemon.home)?));
     ready();
+    tokio::spawn(crate::gc::in_background(daemon.clone()));
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use contd_core::api::{Caller, Engine};
-use contd_core::pipeline::{HOST_IMAGE, Job};
+use contd_core::pipeline::{HOST_IMAGE, Pipeline};
 use contd_core::record::{EngineObject, RuntimeKind};
 use contd_runtime::docker::{Docker, Engines, Ledger};
 use contd_runtime::embedded::Embedded;
-use contd_runtime::{Needs, Runtime};
+use contd_runtime::{Caches, Needs, Runtime};
 use contd_store::Store;
 
 pub(crate) struct Runtimes {
     pub embedded: Embedded,
     pub docker: Docker,
+    pub caches: Arc<Caches>,
 }
 
 impl Runtimes {
@@ -22,15 +23,17 @@ impl Runtimes {
         home: &contd_fs::Home,
         embedded: Embedded,
         engines: Arc<Engines>,
+        caches: Arc<Caches>,
         store: &Store,
     ) -> Result<Self> {
         let docker = Docker::new(
             home,
             engines,
+            caches.clone(),
             Arc::new(StoredNames(store.clone())),
             store.engine_objects()?,
         );
-        Ok(Self { embedded, docker })
+        Ok(Self { embedded, docker, caches })
     }
 
     pub(crate) fn get(&self, kind: RuntimeKind) -> &dyn Runtime {
@@ -43,19 +46,23 @@ impl Runtimes {
     /// A runtime for each job that can give it all it asks for: `wanted`, or else the first that can.
     pub(crate) async fn choose(
         &self,
-        jobs: &[Job],
+        pipeline: &Pipeline,
         wanted: Option<RuntimeKind>,
         caller: &Caller,
-    ) -> Result<Vec<RuntimeKind>> {
-        let (mut decided, mut chosen) = (Vec::<(Needs<'_>, RuntimeKind)>::new(), Vec::new());
-        for job in jobs {
+    ) -> Result<Vec<Option<RuntimeKind>>> {
+        let (mut decided, mut chosen) =
+            (Vec::<(Needs<'_>, RuntimeKind)>::new(), vec![None; pipeline.jobs.len()]);
+        for (index, job, container) in pipeline.containers() {
+            // A job and its services are on one runtime.
+            let image =
+                container.images().find(|&image| image == HOST_IMAGE).unwrap_or(&container.image);
             let needs = Needs {
-                image: &job.image,
-                user: job.user.as_deref(),
-                confinement: job.confinement,
+                image,
+                user: container.user.as_deref(),
+                confinement: container.confinement,
             };
             if let Some((_, kind)) = decided.iter().find(|(other, _)| *other == needs) {
-                chosen.push(*kind);
+                chosen[index] = Some(*kind);
                 continue;
             }
             let kind = match wanted {
@@ -65,7 +72,7 @@ impl Runtimes {
             let kind =
                 kind.map_err(|error| error.context(format!("job `{}` cannot run", job.name)))?;
             decided.push((needs, kind));
-            chosen.push(kind);
+            chosen[index] = Some(kind);
         }
         Ok(chosen)
     }

@@ -13,7 +13,14 @@ use crate::dispatcher::{self, RunContext};
 use crate::plan::{Plan, Purpose};
 
 pub(crate) async fn submit(daemon: Arc<Daemon>, request: RunRequest) -> Result<Run, Failure> {
+    let superseded = request.supersedes;
     let plan = Plan::new(daemon, request, Purpose::Run).await?;
+    if let Some((key, run)) = superseded.map(|number| plan.earlier(Some(number))).transpose()? {
+        if plan.is_unchanged_since(&run) {
+            return Ok(run);
+        }
+        dispatcher::cancel(plan.daemon.clone(), key, contd_core::schedule::Stop::Cancel).await?;
+    }
     // A client that leaves before this point has started nothing. After it, the run goes on.
     tokio::spawn(start(plan)).await.map_err(Failure::unavailable)?
 }
@@ -24,7 +31,8 @@ async fn start(plan: Plan) -> Result<Run, Failure> {
     if daemon.leaving.is_cancelled() {
         return Err(Failure::leaving());
     }
-    let (key, run) = daemon.store.create_run(&plan.workspace, run).await?;
+    let (key, run) =
+        daemon.store.create_run(&crate::plan::shelf(&plan.workspace, plan.series), run).await?;
     let (stop, stops) = mpsc::unbounded_channel();
     active.insert(key, stop);
     daemon.slots.resize(plan.caller.config.slots);
@@ -33,7 +41,7 @@ async fn start(plan: Plan) -> Result<Run, Failure> {
 }
 
 fn record(plan: &Plan) -> Run {
-    let Snapshot { tree, digest, checkout, .. } = &*plan.workspace_source.snapshot;
+    let Snapshot { tree, digest, checkout, .. } = &**plan.sources.workspace();
     let redact = |text: Option<&String>| text.map(|text| plan.environment.redactor.text(text));
     let checkout = checkout.as_ref();
     let summary = RunSummary {
@@ -53,7 +61,9 @@ fn record(plan: &Plan) -> Run {
             files: tree.entries().iter().filter(|(_, node)| !node.is_dir()).count(),
             bytes: tree.size(),
         },
+        options: plan.options.clone(),
         warnings: Vec::new(),
+        expired: false,
     };
     Run {
         summary,

@@ -47,11 +47,20 @@ impl Home {
         &self,
         use_path: impl FnOnce(&Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let socket = self.socket();
-        if socket.as_os_str().len() < 100 {
-            return use_path(&socket);
-        }
-        let dir = Dir::open(&self.state)?;
-        use_path(format!("/proc/self/fd/{}/{SOCKET}", dir.as_fd().as_raw_fd()).as_ref())
+        with_short_address(&self.socket(), use_path)
     }
+}
+
+/// Calls `use_path` with a name for `socket` that fits a socket address.
+pub fn with_short_address<T>(
+    socket: &Path,
+    use_path: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let Some((dir, name)) =
+        socket.parent().zip(socket.file_name()).filter(|_| socket.as_os_str().len() >= 100)
+    else {
+        return use_path(socket);
+    };
+    let dir = Dir::open(dir)?;
+    use_path(&Path::new(&format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd())).join(name))
 }

@@ -16,8 +16,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 pub use dir::{Dir, Parents};
-pub use home::Home;
-pub use mirror::Mirror;
+pub use home::{Home, with_short_address};
+pub use mirror::{Mirror, MirrorState, Writer};
 pub use remove::remove_all;
 pub use stamp::{Moment, Stamp};
 pub use write::{Attributes, Owner, write_entries, write_streamed};
@@ -28,6 +28,21 @@ pub const BATCH: usize = 256;
 /// Creates a directory and its missing parents, for the owner alone.
 pub fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+/// The bytes that all at `path` takes on its disk, as far as it can be read.
+pub fn disk_use(path: &Path) -> u64 {
+    let (mut total, mut pending) = (0, vec![path.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        total += std::os::unix::fs::MetadataExt::blocks(&metadata) * 512;
+        if metadata.is_dir() {
+            pending.extend(
+                std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()),
+            );
+        }
+    }
+    total
 }
 
 /// Adds the path to an error, and keeps its kind.

@@ -21,7 +21,17 @@ pub struct Mirror {
     tree: Arc<Tree>,
     /// For each entry of the tree, its stamp as written; `None` if it is missing.
     stamps: Vec<Option<Stamp>>,
+    /// Directories in which what is not of the tree stays.
+    spared: Vec<TreePath>,
 }
+
+/// What a mirror knows of its directory, to take up again later.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct MirrorState(Option<Owner>, Vec<(TreePath, Node)>, Vec<Option<Stamp>>);
+
+/// Writes entries under a root, and returns their stamps.
+pub type Writer<'a> =
+    dyn FnMut(&Dir, &[(TreePath, Node)], Attributes) -> io::Result<Vec<Stamp>> + 'a;
 
 /// What a job did to one entry.
 enum Verdict {
@@ -42,7 +52,32 @@ impl Mirror {
             owner: Owner::default(),
             tree: Arc::default(),
             stamps: Vec::new(),
+            spared: Vec::new(),
         }
+    }
+
+    /// One whose files get the time at which they are written. With the default state, `root` must be empty.
+    pub fn resume(
+        root: Dir,
+        MirrorState(owner, entries, stamps): MirrorState,
+        spared: Vec<TreePath>,
+    ) -> Self {
+        let owner = owner.unwrap_or(Owner { uid: u32::MAX, gid: u32::MAX });
+        Self { owner, tree: Arc::new(Tree::new(entries)), stamps, spared, ..Self::new(root, None) }
+    }
+
+    pub fn into_state(self) -> MirrorState {
+        MirrorState(Some(self.owner), self.tree.entries().to_vec(), self.stamps)
+    }
+
+    fn is_spared(&self, path: &[u8]) -> bool {
+        self.spared.iter().any(|dir| {
+            path.strip_prefix(dir.as_bytes()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        })
+    }
+
+    fn leads_to_spared(&self, path: &[u8]) -> bool {
+        self.spared.iter().any(|dir| dir.ancestors().any(|parent| parent == path))
     }
 
     pub fn root(&self) -> &Dir {
@@ -55,16 +90,27 @@ impl Mirror {
         contents: &dyn Contents,
         owner: Owner,
     ) -> io::Result<()> {
+        self.apply_with(tree, owner, &mut |root, entries, attributes| {
+            crate::write_entries(root, entries, contents, Some(attributes))
+        })
+    }
+
+    pub fn apply_with(
+        &mut self,
+        tree: &Arc<Tree>,
+        owner: Owner,
+        write: &mut Writer<'_>,
+    ) -> io::Result<()> {
         let same_owner = std::mem::replace(&mut self.owner, owner) == owner;
         if !same_owner {
-            restore_attributes(&self.root, 0o755, owner)?;
+            self.restore_attributes(&self.root, 0o755)?;
         } else if Arc::ptr_eq(&self.tree, tree) && self.stamps.iter().all(Option::is_some) {
             return Ok(());
         }
         let (old, new) = (self.tree.entries(), tree.entries());
         let mut stamps = vec![None; new.len()];
         let mut parents = self.root.parents();
-        let mut next = 0;
+        let (mut next, mut left_behind) = (0, Vec::new());
         for ((path, node), stamp) in
             old.iter().zip(&self.stamps).filter(|(_, stamp)| stamp.is_some())
         {
@@ -80,17 +126,31 @@ impl Mirror {
                 }
                 // Writing a directory over itself only sets its attributes.
                 Some(Ordering::Equal) if new[next].1.is_dir() && node.is_dir() => {}
+                _ if node.is_dir()
+                    && (self.is_spared(path.as_bytes())
+                        || self.leads_to_spared(path.as_bytes())) =>
+                {
+                    left_behind.push(path)
+                }
                 _ => remove(&mut parents, path)?,
             }
         }
+        // They stay only for what they hold.
+        for path in left_behind.into_iter().rev() {
+            let _ =
+                parents.of(path).map(|(dir, name)| fs::unlinkat(dir, name, fs::AtFlags::REMOVEDIR));
+        }
         let missing: Vec<_> = (0..new.len()).filter(|&index| stamps[index].is_none()).collect();
         let entries: Vec<_> = missing.iter().map(|&index| new[index].clone()).collect();
-        let written = crate::write_entries(
-            &self.root,
-            &entries,
-            contents,
-            Some(Attributes { owner, modified: self.modified }),
-        )?;
+        if !self.spared.is_empty() {
+            // A directory that was spared may stand where a file now belongs.
+            let mut parents = self.root.parents();
+            entries
+                .iter()
+                .filter(|(_, node)| !node.is_dir())
+                .try_for_each(|(path, _)| remove(&mut parents, path))?;
+        }
+        let written = write(&self.root, &entries, Attributes { owner, modified: self.modified })?;
         for (index, stamp) in missing.into_iter().zip(written) {
             stamps[index] = Some(stamp);
         }
@@ -152,17 +212,33 @@ impl Mirror {
     }
 
     fn restore_dir(&self, dir: &Dir, path: Option<&TreePath>, mode: u32) -> io::Result<Stamp> {
-        restore_attributes(dir, mode, self.owner)?;
+        self.restore_attributes(dir, mode)?;
         let mut child = path.map_or(Vec::new(), |path| [path.as_bytes(), b"/"].concat());
         let prefix = child.len();
         for name in dir.names()? {
             child.truncate(prefix);
             child.extend_from_slice(&name);
-            if self.tree.get(&child).is_none() {
-                dir.remove(&name)?;
+            if self.tree.get(&child).is_some() || self.is_spared(&child) {
+                continue;
+            }
+            match self.leads_to_spared(&child).then(|| dir.child(&name)) {
+                Some(Ok(inner)) => {
+                    _ = self.restore_dir(&inner, TreePath::new(&child).as_ref(), 0o755)?
+                }
+                _ => dir.remove(&name)?,
             }
         }
         Ok(Stamp::of(&fs::fstat(dir)?))
+    }
+
+    fn restore_attributes(&self, dir: &Dir, mode: u32) -> io::Result<()> {
+        restore_attributes(dir, mode, self.owner)?;
+        // Where files keep their times, so do directories.
+        let now = Timespec {
+            tv_sec: 0,
+            tv_nsec: if self.modified.is_some() { fs::UTIME_NOW } else { fs::UTIME_OMIT },
+        };
+        Ok(fs::futimens(dir, &Timestamps { last_access: now, last_modification: now })?)
     }
 }
 
@@ -196,9 +272,7 @@ fn restore_attributes(dir: &Dir, mode: u32, owner: Owner) -> io::Result<()> {
         fs::fremovexattr(dir, name)?;
     }
     fs::fchown(dir, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
-    fs::fchmod(dir, Mode::from_raw_mode(mode))?;
-    let now = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
-    Ok(fs::futimens(dir, &Timestamps { last_access: now, last_modification: now })?)
+    Ok(fs::fchmod(dir, Mode::from_raw_mode(mode))?)
 }
 
 #[cfg(test)]

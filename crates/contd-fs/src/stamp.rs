@@ -18,6 +18,18 @@ impl Moment {
         Self::new(time.tv_sec, time.tv_nsec)
     }
 
+    /// Waits a few milliseconds, for a tick that is later than every change so far.
+    pub fn next_tick() -> Self {
+        let now = clock_gettime(ClockId::Realtime);
+        // Bounded, as the clock may be set back meanwhile.
+        for _ in 0..100 {
+            if Self::this_tick() <= Self::new(now.tv_sec, now.tv_nsec) {
+                std::thread::sleep(std::time::Duration::from_micros(500));
+            }
+        }
+        Self::this_tick()
+    }
+
     fn new(seconds: i64, nanos: impl TryInto<i64>) -> Self {
         Self(seconds.saturating_mul(SECOND).saturating_add(nanos.try_into().unwrap_or(0)))
     }
@@ -28,7 +40,7 @@ pub struct Stamp {
     pub inode: u64,
     pub size: u64,
     changed: Moment,
-    modified: Moment,
+    pub modified: Moment,
 }
 
 impl Stamp {

@@ -54,7 +54,15 @@ impl Walk<'_, '_> {
             let stat = dir.stat(name)?;
             let (kind, mode) = (FileType::from_raw_mode(stat.st_mode), stat.st_mode & 0o777);
             let mut visit = |kind: FoundKind<'_>| {
-                (self.visit)(Found { in_output: self.in_output, path: &path, rules: &rules }, kind)
+                (self.visit)(
+                    Found {
+                        in_output: self.in_output,
+                        path: &path,
+                        modified: contd_fs::Stamp::of(&stat).modified,
+                        rules: &rules,
+                    },
+                    kind,
+                )
             };
             match kind {
                 _ if rules.is_empty() => {}

@@ -84,6 +84,12 @@ pub(crate) fn sacrifice_first(command: &mut Command) {
     unsafe { command.pre_exec(|| std::fs::write("/proc/self/oom_score_adj", "1000")) };
 }
 
+/// Makes the standard input of `command` its controlling terminal. It must follow [`run_as`].
+pub(crate) fn take_terminal(command: &mut Command) {
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)) };
+}
+
 /// Makes `command` start in its own session as `identity`, with no signal blocked.
 pub(crate) fn run_as(command: &mut Command, identity: &Identity, can_set_groups: bool) {
     let groups: Vec<_> = identity.groups.iter().copied().map(Gid::from_raw).collect();

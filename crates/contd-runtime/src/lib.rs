@@ -4,6 +4,7 @@
 //! Errors here become a job's failure message, so they say what to do next.
 
 mod agent;
+mod cache;
 mod collect;
 pub mod docker;
 pub mod embedded;
@@ -22,12 +23,18 @@ use anyhow::Result;
 use async_trait::async_trait;
 use contd_core::api::Caller;
 use contd_core::inspect::Finding;
-use contd_core::pipeline::{ArtifactRule, Confinement};
+use contd_core::pipeline::{ArtifactRule, Confinement, Ready, Service};
 use contd_core::record::{RuntimeKind, Usage};
+use contd_core::shell::{Size, Typed};
 use contd_core::tree::{Contents, Tree, TreePath};
 use contd_core::{Digest, lock};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncRead;
+
+pub use cache::Caches;
+
+/// Where a job with `docker: true` finds the engine.
+pub const ENGINE_SOCKET: &str = "/var/run/docker.sock";
 
 /// The first argument that makes the binary a helper.
 pub const HELPER_COMMAND: &str = "internal-helper";
@@ -57,6 +64,9 @@ pub trait Runtime: Send + Sync {
     /// What works here, and how to mend what does not. The first is whether it runs at all.
     async fn examine(&self, caller: &Caller) -> Vec<Finding>;
 
+    /// The digest that `create` would give the image now, if it is here.
+    async fn identify(&self, image: &str, caller: &Caller) -> Option<Digest>;
+
     /// Fetches the image if need be. Dropping the future gives up cleanly.
     async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>>;
 }
@@ -71,17 +81,22 @@ pub trait Sandbox: Send {
 
     async fn put(&mut self, files: Files) -> Result<()>;
 
-    /// Starts a command with empty standard input.
+    /// One command runs at a time.
     async fn exec(&mut self, command: Command) -> Result<Streams>;
 
-    /// Signals every process of the command.
-    async fn signal(&mut self, signal: Signal) -> Result<()>;
+    async fn control(&mut self, control: Control) -> Result<()>;
+
+    /// Tries once whether the command serves yet. It is safe to cancel.
+    async fn probe(&mut self, ready: &Ready) -> Result<Probed>;
 
     /// Returns once the command and all it started have ended. It is safe to cancel.
     async fn wait(&mut self) -> Result<Exit>;
 
     /// Visits all that `rules` match, parents first and following no link. It blocks.
     fn collect(&mut self, rules: &[ArtifactRule], visit: &mut Visitor<'_>) -> Result<()>;
+
+    /// The last step, for a sandbox whose cache is whole. Without it the next job starts with none.
+    async fn save_cache(&mut self) -> Result<()>;
 }
 
 /// Told the bytes done so far, and the bytes in all.
@@ -106,8 +121,37 @@ pub struct Spec<'a> {
     pub fetch: Fetch,
     pub user: Option<&'a str>,
     pub confinement: Confinement,
+    pub cache: Option<CacheSpec<'a>>,
+    /// Whether it gets the caller's engine, at [`ENGINE_SOCKET`].
+    pub docker: bool,
+    /// Their names will mean its own loopback.
+    pub services: &'a [Service],
+    /// For a service, the network of its job.
+    pub joins: Option<&'a SharedNetwork>,
     pub caller: &'a Caller,
     pub progress: ProgressFn,
+}
+
+#[derive(Clone, Copy)]
+pub struct CacheSpec<'a> {
+    pub job: &'a str,
+    pub dirs: &'a [String],
+}
+
+/// The network of a sandbox that has services.
+#[derive(Clone)]
+pub enum SharedNetwork {
+    Namespace(Arc<std::os::fd::OwnedFd>),
+    Container(String),
+}
+
+/// What an image runs by itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Entrypoint {
+    pub program: Vec<String>,
+    /// They follow `program` unless others are given.
+    pub arguments: Vec<String>,
+    pub working_dir: String,
 }
 
 /// When to ask a registry for an image.
@@ -132,6 +176,8 @@ pub struct Facts {
     /// Paths of the host that it shows, and those within them that it hides.
     pub shown: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
+    pub entrypoint: Entrypoint,
+    pub network: Option<SharedNetwork>,
 }
 
 impl Facts {
@@ -147,6 +193,8 @@ impl Facts {
             notice: None,
             shown: Vec::new(),
             hidden: Vec::new(),
+            entrypoint: Entrypoint::default(),
+            network: None,
         }
     }
 }
@@ -159,12 +207,35 @@ pub struct Files {
     pub contents: Arc<dyn Contents>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Command {
-    /// Runs in `bash` if the image has it, else in `sh`.
-    pub program: String,
+    pub program: Program,
+    pub input: Input,
     pub env: BTreeMap<String, String>,
     pub working_dir: String,
+    /// The directories of [`Spec::cache`], for the sandbox's first command.
+    pub cache: Vec<String>,
+    /// Further authorities to trust, as PEM.
+    pub certificates: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub enum Program {
+    /// `bash` if the image has it, else `sh`.
+    #[default]
+    Shell,
+    /// For that shell to run.
+    Script(String),
+    Words(Vec<String>),
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub enum Input {
+    #[default]
+    Empty,
+    Pipe,
+    /// All its output is then on stdout, whose end may read as an error.
+    Terminal(Size),
 }
 
 pub struct Streams {
@@ -172,10 +243,22 @@ pub struct Streams {
     pub stderr: Pin<Box<dyn AsyncRead + Send>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Signal {
+/// What can be done to a running command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Control {
+    /// These two signal all its processes.
     Terminate,
     Kill,
+    Type(Typed),
+    /// What [`Sandbox::probe`] sends.
+    Probe(Ready),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Probed {
+    Ready,
+    NotYet,
+    Exited(Exit),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -203,6 +286,7 @@ pub struct Found<'a> {
     pub in_output: bool,
     /// From `/workspace` or `/output`.
     pub path: &'a TreePath,
+    pub modified: contd_fs::Moment,
     /// The indices of the rules that name it or a directory above it.
     pub rules: &'a [usize],
 }

@@ -19,6 +19,7 @@ pub struct Checkout {
     /// `None` with a detached HEAD.
     pub branch: Option<String>,
     pub dirty: bool,
+    pub(crate) untracked: std::sync::Arc<[TreePath]>,
 }
 
 #[derive(Default)]
@@ -76,11 +77,11 @@ impl<'a> Repository<'a> {
     }
 
     /// Tracked files, even if ignored or deleted, and untracked ones that are not ignored. A
-    /// repository inside this one is listed as its directory. Also tells whether any is untracked.
+    /// repository inside this one is listed as its directory. Also returns the untracked ones alone.
     pub(crate) fn list(
         &self,
         env: &BTreeMap<String, String>,
-    ) -> Result<(Vec<TreePath>, bool), Error> {
+    ) -> Result<(Vec<TreePath>, Vec<TreePath>), Error> {
         let listed = finish(self.start(
             &["ls-files", "-zt", "--cached", "--others", "--exclude-standard"],
             None,
@@ -88,9 +89,11 @@ impl<'a> Repository<'a> {
         )?)?;
         let records =
             || listed.split(|&byte| byte == 0).filter_map(|record| record.split_at_checked(2));
-        let paths = records()
-            .filter_map(|(_, path)| TreePath::new(path.strip_suffix(b"/").unwrap_or(path)));
-        Ok((paths.collect(), records().any(|(tag, _)| tag == b"? ")))
+        let path = |(_, path): (_, &[u8])| TreePath::new(path.strip_suffix(b"/").unwrap_or(path));
+        Ok((
+            records().filter_map(path).collect(),
+            records().filter(|(tag, _)| tag == b"? ").filter_map(path).collect(),
+        ))
     }
 
     /// Like [`Self::list`], with the state of the checkout.
@@ -120,13 +123,21 @@ impl<'a> Repository<'a> {
         let status = start_status(guess.as_deref())?;
         let listed = self.list(env);
         let mut status = finish(status).map(|status| Status::parse(&status));
-        let (paths, has_untracked) = listed?;
+        let (paths, untracked) = listed?;
         if guess.is_some() && !status.as_ref().is_ok_and(|status| status.edited.is_some()) {
             status = finish(start_status(None)?).map(|status| Status::parse(&status));
         }
         let Status { revision, branch, edited: found } = status?;
         *edited = found;
-        Ok((paths, Checkout { revision, branch, dirty: has_untracked || edited.is_some() }))
+        Ok((
+            paths,
+            Checkout {
+                revision,
+                branch,
+                dirty: !untracked.is_empty() || edited.is_some(),
+                untracked: untracked.into(),
+            },
+        ))
     }
 
     fn start(

@@ -37,9 +37,11 @@ struct Basis {
 }
 
 /// The user's repository, asked in the user's environment.
-struct Origin<'a> {
-    dir: &'a Path,
-    env: &'a BTreeMap<String, String>,
+pub(crate) struct Origin<'a> {
+    pub dir: &'a Path,
+    pub env: &'a BTreeMap<String, String>,
+    /// Take HEAD alone, however much of its history is there.
+    pub is_shallow: bool,
 }
 
 impl Origin<'_> {
@@ -81,7 +83,14 @@ impl Origin<'_> {
             .filter(|(path, _)| path.as_path().ends_with(".gitattributes"));
         Ok(Basis {
             object_format: object_format.to_owned(),
-            shallow: fs::read_to_string(self.dir.join(shallow)).ok(),
+            shallow: match snapshot
+                .checkout
+                .as_ref()
+                .and_then(|checkout| checkout.revision.as_ref())
+            {
+                Some(head) if self.is_shallow => Some(format!("{head}\n")),
+                _ => fs::read_to_string(self.dir.join(shallow)).ok(),
+            },
             attributes: attributes.map(|(_, node)| node.clone()).collect(),
         })
     }
@@ -103,16 +112,15 @@ fn range(wanted: &[String], had: &[String]) -> String {
 }
 
 impl History {
-    /// Brings `kept` up to date with the repository at `source`, or builds it anew in `dir`.
+    /// Brings `kept` up to date with `origin`, or builds it anew in `dir`.
     pub(crate) fn update(
         kept: Option<Self>,
         dir: PathBuf,
-        source: &Path,
+        origin: &Origin<'_>,
         snapshot: &Snapshot,
-        env: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
         let checkout = snapshot.checkout.as_ref().ok_or(Error::NoHistory)?;
-        let origin = Origin { dir: source, env };
+
         let (refs, basis) = (origin.refs(checkout)?, origin.basis(snapshot)?);
         let tips: Vec<_> =
             refs.values().filter(|value| !value.starts_with("ref: ")).cloned().collect();
@@ -124,10 +132,16 @@ impl History {
         });
         let mut history = kept.map_or_else(|| Self::create(dir, basis), Ok)?;
         if history.tips != tips {
-            history.add_pack(&origin, tips)?;
+            history.add_pack(origin, tips)?;
+            // From HEAD's entries `git add` keeps submodules, and the line endings that were committed.
+            let seed = checkout
+                .revision
+                .as_ref()
+                .map(|head| history.git(origin.env, &["read-tree", "--reset", head]));
+            seed.map(|command| output(command?, "")).transpose()?;
         }
         history.write_refs(&refs)?;
-        history.index(snapshot, env)?;
+        history.index(snapshot, origin.env)?;
         Ok(history)
     }
 
@@ -177,10 +191,17 @@ impl History {
             "--missing=allow-any",
         ])?;
         let mut packing = pack.stdin(Stdio::piped()).spawn()?;
+        let boundary: String = self
+            .basis
+            .shallow
+            .iter()
+            .filter(|_| origin.is_shallow)
+            .map(|head| format!("--shallow {head}"))
+            .collect();
         packing
             .stdin
             .take()
-            .map(|mut input| input.write_all(range(&tips, &self.tips).as_bytes()))
+            .map(|mut input| input.write_all((boundary + &range(&tips, &self.tips)).as_bytes()))
             .transpose()?;
         let mut index = self.git(origin.env, &["index-pack", "--stdin"])?;
         let indexed =

@@ -4,6 +4,7 @@
 //! [`Sources`] blocks.
 
 mod cache;
+mod changes;
 mod git;
 mod history;
 mod launcher;
@@ -24,6 +25,7 @@ use contd_core::tree::{Content, Contents, Tree, TreePath};
 use contd_core::{Digest, lock};
 
 use cache::Cache;
+pub use changes::Changed;
 pub use git::Checkout;
 use history::History;
 pub use launcher::Launcher;
@@ -50,6 +52,10 @@ pub enum Error {
     Git(String),
     #[error("`git: true` needs a Git checkout, and the workspace is not in one; run `git init`")]
     NoHistory,
+    #[error(
+        "HEAD shares no commit with the `base` `{0}`; name a branch that is here, such as `origin/main`"
+    )]
+    NoBase(String),
     #[error("cannot fetch `{reference}` of {repo}: {reason}")]
     Remote { reference: String, repo: String, reason: String },
     #[error("cannot store the snapshot: {0}")]
@@ -83,9 +89,13 @@ enum Holder {
 }
 
 impl Snapshot {
-    /// The same files, as a checkout of `branch`.
-    pub fn on_branch(self: Arc<Self>, branch: Option<String>) -> Arc<Self> {
-        let checkout = self.checkout.clone().map(|checkout| Checkout { branch, ..checkout });
+    /// The same files, as the checkout that was `fetched`.
+    pub fn of(self: Arc<Self>, fetched: &Fetched) -> Arc<Self> {
+        let checkout = Some(Checkout {
+            revision: Some(fetched.commit.clone()),
+            branch: fetched.branch.clone(),
+            ..Checkout::default()
+        });
         Arc::new(Self {
             tree: self.tree.clone(),
             digest: self.digest,
@@ -127,16 +137,22 @@ impl Sources {
         self.take(request, true)
     }
 
-    /// `snapshot`, which `request` gave, with a `.git` of its own.
+    /// `snapshot`, which `request` gave, with a `.git` of its own. A shallow one has only HEAD.
     pub fn add_history(
         &self,
         request: &Request<'_>,
         snapshot: &Arc<Snapshot>,
+        is_shallow: bool,
     ) -> Result<Arc<Snapshot>, Error> {
         let slot = lock(&self.histories).entry(request.workspace.to_owned()).or_default().clone();
         let mut slot = lock(&slot);
         let dir = self.place_of(request.workspace).with_extension("history");
-        let history = History::update(slot.take(), dir, request.workspace, snapshot, request.env)?;
+        let history = History::update(
+            slot.take(),
+            dir,
+            &history::Origin { dir: request.workspace, env: request.env, is_shallow },
+            snapshot,
+        )?;
         let git_dir = slot.insert(history).git_dir();
         let git = self.take(&Request { workspace: &git_dir, excluded: &[], ..*request }, false)?;
         let name = TreePath::new(".git").expect("it is a plain name");

@@ -10,7 +10,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::git::{Checkout, Repository};
 use crate::{Error, Request};
 
-const IGNORE_FILE: &str = ".contdignore";
+pub(crate) const IGNORE_FILE: &str = ".contdignore";
 
 fn is_reserved(name: &[u8]) -> bool {
     matches!(name, b".git" | b".contd")
@@ -38,7 +38,10 @@ pub(crate) fn of_submodule(request: &Request<'_>, dir: &TreePath) -> Result<Vec<
     wanted(request, repository.list(request.env)?.0.iter().map(|path| dir.join(path)).collect())
 }
 
-fn wanted(request: &Request<'_>, mut paths: Vec<TreePath>) -> Result<Vec<TreePath>, Error> {
+pub(crate) fn wanted(
+    request: &Request<'_>,
+    mut paths: Vec<TreePath>,
+) -> Result<Vec<TreePath>, Error> {
     paths.sort();
     paths.dedup();
 

@@ -21,6 +21,7 @@ const SSH_OPTIONS: &str = "-o StrictHostKeyChecking=yes -o BatchMode=yes";
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "core.askPass=",
     "core.autocrlf=false",
     "core.logAllRefUpdates=false",
     "submodule.recurse=false",
@@ -45,6 +46,7 @@ pub struct Remotes {
 /// A checkout, which stays as it is for as long as this lives.
 pub struct Fetched {
     pub dir: PathBuf,
+    pub commit: String,
     /// If the ref was one.
     pub branch: Option<String>,
     _turn: OwnedMutexGuard<()>,
@@ -64,6 +66,13 @@ impl Remotes {
     ) -> Result<Fetched, Error> {
         let location = match (remote.repo.strip_prefix("~/"), env.get("HOME")) {
             (Some(rest), Some(home)) => format!("{home}/{rest}"),
+            // This checkout, of which the workspace may be only a part.
+            _ if &*remote.repo == "." => workspace
+                .ancestors()
+                .find(|dir| dir.join(".git").exists())
+                .unwrap_or(workspace)
+                .display()
+                .to_string(),
             _ if remote.is_path() => workspace.join(&*remote.repo).display().to_string(),
             _ => remote.repo.to_string(),
         };
@@ -88,16 +97,23 @@ impl Remotes {
             if is_new {
                 git.run(&["init", "--quiet", "--template="]).await?;
             }
-            git.check_out(&location, &remote.reference).await
+            match git.check_out(&location, &remote.reference).await {
+                Err(said) if said.contains("server sha256") => {
+                    contd_fs::remove_all(&dir.join(".git")).map_err(|error| error.to_string())?;
+                    git.run(&["init", "--quiet", "--template=", "--object-format=sha256"]).await?;
+                    git.check_out(&location, &remote.reference).await
+                }
+                checked_out => checked_out,
+            }
         };
         let checked_out = checked_out.await;
         fs::write(whole, "")?;
-        let branch = checked_out.map_err(|said| Error::Remote {
+        let (commit, branch) = checked_out.map_err(|said| Error::Remote {
             reference: remote.reference.to_string(),
             repo: remote.shown(),
             reason: explain(&remote.without_login(&said)),
         })?;
-        Ok(Fetched { dir, branch, _turn: turn })
+        Ok(Fetched { dir, commit, branch, _turn: turn })
     }
 }
 
@@ -120,12 +136,12 @@ impl Git<'_> {
         self.launcher.run(errand).await
     }
 
-    /// Returns the branch, if `reference` names one.
+    /// Returns the commit, and the branch if `reference` names one.
     async fn check_out(
         &mut self,
         location: &str,
         reference: &str,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<(String, Option<String>), String> {
         let configured = self.run(&["config", "core.sshCommand"]).await.ok();
         let program =
             self.env.get("GIT_SSH").map(|program| format!("'{}'", program.replace('\'', r"'\''")));
@@ -149,7 +165,7 @@ impl Git<'_> {
         }
         self.run(&["read-tree", "--reset", "-u", &commit]).await?;
         self.run(&["update-ref", "--no-deref", "HEAD", &commit]).await?;
-        Ok(branch)
+        Ok((commit, branch))
     }
 
     async fn find(
@@ -188,8 +204,11 @@ impl Git<'_> {
                         .any(|cause| said.contains(cause)) =>
             {
                 let all = ["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"];
-                self.run(&[&fetch[..], &["--depth=2147483647", "--", location], &all].concat())
-                    .await?;
+                self.run(
+                    &[&fetch[..], &["--prune", "--depth=2147483647", "--", location], &all]
+                        .concat(),
+                )
+                .await?;
                 Ok((commit(reference).await.map_err(|_| said)?, None))
             }
             Err(said) => Err(said),

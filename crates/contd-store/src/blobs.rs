@@ -11,7 +11,7 @@ use rusqlite::{OptionalExtension, params};
 
 use crate::{Result, Store, codec};
 
-const BLOBS: &str = "blobs";
+pub(crate) const BLOBS: &str = "blobs";
 const INCOMING: &str = "incoming";
 const MAX_INLINE: u64 = 128 << 10;
 const COMMIT_BYTES: usize = 4 << 20;

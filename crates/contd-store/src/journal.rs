@@ -14,9 +14,31 @@ const BATCH_ENTRIES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Selection {
+    /// Less the logs of services.
     Everything,
     Events,
-    Log { job: u32 },
+    /// `service` counts from 1, and is 0 for the job itself. With no `attempt`, all of them.
+    Log {
+        job: u32,
+        service: u32,
+        attempt: Option<u32>,
+    },
+}
+
+impl Selection {
+    /// A condition on the journal, and its parameters 3 to 5.
+    fn filter(self) -> (&'static str, Option<u32>, u32, Option<u32>) {
+        match self {
+            Self::Everything => ("?3 IS NULL AND service = ?4 AND ?5 IS NULL", None, 0, None),
+            Self::Events => ("job IS ?3 AND service = ?4 AND ?5 IS NULL", None, 0, None),
+            Self::Log { job, service, attempt } => (
+                "job IS ?3 AND service = ?4 AND attempt = coalesce(?5, attempt)",
+                Some(job),
+                service,
+                attempt,
+            ),
+        }
+    }
 }
 
 /// Where a reader stands in a journal. The default is its start.
@@ -28,7 +50,7 @@ pub struct Position {
 
 pub(crate) fn add_event(db: &Connection, key: RunKey, kind: EventKind) -> Result<()> {
     let event = Event { time: Timestamp(SystemTime::now()), run: key.number, kind };
-    db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, NULL, 0, 0, 0, ?)")?
+    db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, NULL, 0, 0, 0, 0, 0, ?)")?
         .execute(params![key.id, codec::encode(&event)?])?;
     Ok(())
 }
@@ -42,7 +64,7 @@ pub(crate) fn stream_code(stream: Stream) -> u8 {
 
 impl Store {
     /// The next entries after `position`, which moves past them, and whether there may be more.
-    /// `names` are the run's [`Store::job_names`].
+    /// `names` are the run's [`Store::job_names`], if the logs are to carry them.
     pub fn read_journal(
         &self,
         key: RunKey,
@@ -50,16 +72,12 @@ impl Store {
         names: &[String],
         position: &mut Position,
     ) -> Result<(Vec<Output>, bool)> {
-        let (filter, job) = match selection {
-            Selection::Everything => ("?3 IS NULL", None),
-            Selection::Events => ("job IS ?3", None),
-            Selection::Log { job } => ("job IS ?3", Some(job)),
-        };
+        let (filter, job, service, attempt) = selection.filter();
         self.read(|db| {
             let mut query = db.prepare_cached(&format!(
                 "SELECT id, job, stream, size, payload FROM journal WHERE run = ?1 AND id > ?2 AND {filter} ORDER BY id"
             ))?;
-            let mut rows = query.query(params![key.id, position.after, job])?;
+            let mut rows = query.query(params![key.id, position.after, job, service, attempt])?;
             let (mut entries, mut total) = (Vec::new(), 0);
             while total < BATCH_BYTES && entries.len() < BATCH_ENTRIES {
                 let Some(row) = rows.next()? else { return Ok((entries, false)) };
@@ -75,19 +93,18 @@ impl Store {
                 total += bytes.len();
                 let is_stdout = row.get::<_, u8>(2)? == stream_code(Stream::Stdout);
                 let stream = if is_stdout { Stream::Stdout } else { Stream::Stderr };
-                entries.push(Output::Log { job: names[job as usize].clone(), stream, bytes });
+                entries.push(Output::Log { job: names.get(job as usize).cloned().unwrap_or_default(), stream, bytes });
             }
             Ok((entries, true))
         })
     }
 
     /// Where the last `lines` whole lines of a job's log start.
-    pub fn log_tail(&self, key: RunKey, job: u32, lines: usize) -> Result<Position> {
+    pub fn log_tail(&self, key: RunKey, log: Selection, lines: usize) -> Result<Position> {
+        let (filter, job, service, attempt) = log.filter();
         self.read(|db| {
-            let mut query = db.prepare_cached(
-                "SELECT id, lines FROM journal WHERE run = ? AND job = ? ORDER BY id DESC",
-            )?;
-            let mut rows = query.query(params![key.id, job])?;
+            let mut query = db.prepare_cached(&format!("SELECT id, lines FROM journal WHERE run = ?1 AND id > ?2 AND {filter} ORDER BY id DESC"))?;
+            let mut rows = query.query(params![key.id, 0, job, service, attempt])?;
             let mut seen = 0;
             while let Some(row) = rows.next()? {
                 seen += row.get::<_, u32>(1)? as usize;

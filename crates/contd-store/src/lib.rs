@@ -7,8 +7,10 @@ mod artifacts;
 mod blobs;
 mod codec;
 mod engine_objects;
+mod expiry;
 mod journal;
 mod log;
+mod results;
 mod runs;
 mod schema;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use tokio::sync::watch;
 pub use blobs::BlobWriter;
 pub use journal::{Position, Selection};
 pub use log::LogWriter;
+pub use results::JobKey;
 pub use runs::RunKey;
 pub use writer::Commit;
 
@@ -57,6 +60,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     dir: PathBuf,
+    salt: Vec<u8>,
     readers: Mutex<Vec<Connection>>,
     watchers: Mutex<HashMap<RunKey, watch::Sender<()>>>,
     writer: writer::Writer,
@@ -68,9 +72,11 @@ impl Store {
         contd_fs::create_private(dir)?;
         let connection = schema::open(&dir.join(DATABASE))?;
         blobs::prepare(dir)?;
+        let salt = connection.query_row("SELECT salt FROM salt", [], |row| row.get(0))?;
         let writer = writer::Writer::start(connection)?;
         Ok(Self(Arc::new(Shared {
             dir: dir.to_owned(),
+            salt,
             readers: Mutex::default(),
             watchers: Mutex::default(),
             writer,

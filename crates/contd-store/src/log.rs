@@ -9,7 +9,7 @@ use rusqlite::params;
 use tokio::task::JoinHandle;
 
 use crate::journal::stream_code;
-use crate::{Error, Result, RunKey, Store, codec};
+use crate::{Error, JobKey, Result, Store, codec};
 
 const MAX_FRAME: u64 = 1 << 20;
 
@@ -17,8 +17,7 @@ const MAX_FRAME: u64 = 1 << 20;
 /// a notice of how much is missing, so a reader who falls behind comes upon it too.
 pub struct LogWriter {
     store: Store,
-    key: RunKey,
-    job: u32,
+    place: Place,
     limit: u64,
     written: u64,
     /// The frames on their way to the disk, while the next are being prepared.
@@ -28,6 +27,9 @@ pub struct LogWriter {
     dropped: u64,
     notice: Option<i64>,
 }
+
+/// The job, its attempt and its service.
+type Place = (JobKey, u32, u32);
 
 /// A frame's id and size.
 type Stored = (i64, u64);
@@ -47,14 +49,23 @@ impl Frame {
 
 fn insert(
     db: &rusqlite::Connection,
-    key: RunKey,
-    job: u32,
+    (key, attempt, service): Place,
     frames: Vec<(Stream, Frame)>,
 ) -> Result<Vec<Stored>> {
-    let mut statement = db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
+    let mut statement =
+        db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     let insert = |(stream, Frame { size, lines, payload })| {
         Ok((
-            statement.insert(params![key.id, job, stream_code(stream), size, lines, payload])?,
+            statement.insert(params![
+                key.run.id,
+                key.job,
+                stream_code(stream),
+                size,
+                lines,
+                attempt,
+                service,
+                payload
+            ])?,
             u64::from(size),
         ))
     };
@@ -62,12 +73,12 @@ fn insert(
 }
 
 impl Store {
-    pub fn log_writer(&self, key: RunKey, job: u32, limit: u64) -> LogWriter {
+    /// `service` counts from 1, and is 0 for the job itself.
+    pub fn log_writer(&self, job: JobKey, attempt: u32, service: u32, limit: u64) -> LogWriter {
         let (store, tail) = (self.clone(), VecDeque::new());
         LogWriter {
             store,
-            key,
-            job,
+            place: (job, attempt, service),
             limit,
             written: 0,
             pending: None,
@@ -85,7 +96,7 @@ impl LogWriter {
             return Ok(());
         }
         self.flush().await?;
-        let (store, key, job) = (self.store.clone(), self.key, self.job);
+        let (store, place) = (self.store.clone(), self.place);
         let frame_size = (self.limit / 16).clamp(1024, MAX_FRAME) as usize;
         self.pending = Some(tokio::task::spawn_blocking(move || {
             let chunks = pieces
@@ -94,7 +105,7 @@ impl LogWriter {
             let frames = chunks
                 .map(|(stream, chunk)| Ok((stream, Frame::new(chunk)?)))
                 .collect::<Result<_>>()?;
-            store.write_to(key, move |db| insert(db, key, job, frames)).wait()
+            store.write_to(place.0.run, move |db| insert(db, place, frames)).wait()
         }));
         Ok(())
     }

@@ -20,7 +20,7 @@ pub struct RunKey {
 }
 
 impl RunKey {
-    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+    pub(crate) fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self { id: row.get(0)?, number: row.get::<_, i64>(1)?.unsigned_abs() })
     }
 }
@@ -147,6 +147,10 @@ impl Store {
         })
     }
 
+    pub fn summary(&self, key: RunKey) -> Result<RunSummary> {
+        self.read(|db| summary(db, key))
+    }
+
     /// Whether the job has ended, or with no job, the run.
     pub fn has_ended(&self, key: RunKey, job: Option<u32>) -> Result<bool> {
         self.read(|db| {
@@ -187,14 +191,21 @@ fn finish(db: &Connection, key: RunKey, summary: RunSummary, state: RunState) ->
     journal::add_event(db, key, EventKind::RunFinished { state })
 }
 
-fn advance_job(db: &Connection, key: RunKey, job: u32, record: JobRecord) -> Result<()> {
+pub(crate) fn job_record(db: &Connection, key: RunKey, job: u32) -> Result<JobRecord> {
     let mut query = db.prepare_cached("SELECT record FROM jobs WHERE run = ? AND job = ?")?;
-    let before: JobRecord =
-        codec::decode(&query.query_row(params![key.id, job], |row| row.get::<_, Vec<u8>>(0))?)?;
+    codec::decode(&query.query_row(params![key.id, job], |row| row.get::<_, Vec<u8>>(0))?)
+}
+
+fn advance_job(db: &Connection, key: RunKey, job: u32, record: JobRecord) -> Result<()> {
+    let before = job_record(db, key, job)?;
     save_job(db, key, job, &record)?;
-    let JobRecord { name: job, state, attempts, duration_ms, failure, .. } = record;
+    let JobRecord { name: job, state, attempts, duration_ms, failure, earlier_failures, .. } =
+        record;
     if attempts > before.attempts {
         journal::add_event(db, key, EventKind::JobStarted { job: job.clone() })?;
+    }
+    for failure in earlier_failures.into_iter().skip(before.earlier_failures.len()) {
+        journal::add_event(db, key, EventKind::JobRetried { job: job.clone(), failure })?;
     }
     if state.has_ended() {
         journal::add_event(db, key, EventKind::JobFinished { job, state, duration_ms, failure })?;
@@ -222,12 +233,12 @@ fn job_records(db: &Connection, key: RunKey, only_open: bool) -> Result<Vec<(u32
     .collect()
 }
 
-fn summary(db: &Connection, key: RunKey) -> Result<RunSummary> {
+pub(crate) fn summary(db: &Connection, key: RunKey) -> Result<RunSummary> {
     let mut query = db.prepare_cached("SELECT summary FROM runs WHERE id = ?")?;
     codec::decode(&query.query_row([key.id], |row| row.get::<_, Vec<u8>>(0))?)
 }
 
-fn save_summary(db: &Connection, key: RunKey, summary: &RunSummary) -> Result<()> {
+pub(crate) fn save_summary(db: &Connection, key: RunKey, summary: &RunSummary) -> Result<()> {
     db.prepare_cached("UPDATE runs SET finished = ?, summary = ? WHERE id = ?")?
         .execute(params![summary.state != RunState::Running, codec::encode(summary)?, key.id])?;
     Ok(())

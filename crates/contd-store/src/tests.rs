@@ -25,6 +25,8 @@ fn new_run() -> Run {
         config_digest: digest,
         source: Source { digest, revision: None, branch: None, dirty: None, files: 0, bytes: 0 },
         warnings: Vec::new(),
+        options: RunOptions::default(),
+        expired: false,
     };
     Run {
         summary,
@@ -46,8 +48,14 @@ async fn start(store: &Store, workspace: &str) -> RunKey {
 fn log(store: &Store, key: RunKey, mut position: Position) -> String {
     let (names, mut text) = (store.job_names(key).unwrap(), Vec::new());
     loop {
-        let (entries, has_more) =
-            store.read_journal(key, Selection::Log { job: 0 }, &names, &mut position).unwrap();
+        let (entries, has_more) = store
+            .read_journal(
+                key,
+                Selection::Log { job: 0, service: 0, attempt: None },
+                &names,
+                &mut position,
+            )
+            .unwrap();
         for entry in entries {
             let Output::Log { bytes, .. } = entry else { panic!("{entry:?}") };
             text.extend(bytes);
@@ -94,7 +102,7 @@ async fn a_log_over_the_limit_keeps_its_start_and_its_end() {
     let mut bytes = RedactedBytes::default();
     let text: String = (0..100_000).map(|line| format!("{line}\n")).collect();
     Redactor::default().stream().finish(text.as_bytes(), &mut bytes);
-    let mut writer = store.log_writer(key, 0, 64 << 10);
+    let mut writer = store.log_writer(JobKey { run: key, job: 0 }, 1, 0, 64 << 10);
     writer.append(vec![(Stream::Stdout, bytes)]).await.unwrap();
     writer.flush().await.unwrap();
 
@@ -103,7 +111,14 @@ async fn a_log_over_the_limit_keeps_its_start_and_its_end() {
     let (_, tail) = rest.split_once("]\n").unwrap();
     assert!(text.starts_with(head) && text.ends_with(tail));
     assert!([head, tail].iter().all(|half| (28 << 10..=36 << 10).contains(&half.len())));
-    assert_eq!(log(&store, key, store.log_tail(key, 0, 2).unwrap()), "99998\n99999\n");
+    assert_eq!(
+        log(
+            &store,
+            key,
+            store.log_tail(key, Selection::Log { job: 0, service: 0, attempt: None }, 2).unwrap()
+        ),
+        "99998\n99999\n"
+    );
 }
 
 #[tokio::test]

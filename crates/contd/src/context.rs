@@ -16,7 +16,8 @@ use contd_fs::Home;
 use crate::failure::{Usage, usage};
 use crate::terminal::shell_word;
 
-const PIPELINE_FILES: [&str; 2] = ["contd.yml", "contd.yaml"];
+const MAX_CERTIFICATES: usize = 4 << 20;
+pub(crate) const PIPELINE_FILES: [&str; 2] = ["contd.yml", "contd.yaml"];
 
 /// The options that every command takes.
 #[derive(Clone, clap::Args)]
@@ -64,6 +65,16 @@ impl Context {
             .try_for_each(|dir| env::set_current_dir(dir).map_err(|error| unreadable(dir, &error)))
     }
 
+    /// What `-f` names.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// With the pipeline file of an earlier run, unless `-f` names another.
+    pub(crate) fn with_file(&self, file: Option<PathBuf>) -> Self {
+        Self { file: self.file.clone().or(file), ..self.clone() }
+    }
+
     pub(crate) fn client(&self) -> Result<Client> {
         let home = home()?;
         let paths = [home.config_file.clone(), home.state.clone(), home.cache.clone()];
@@ -87,7 +98,14 @@ impl Context {
         let env = CALLER_VARIABLES
             .iter()
             .filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
+        let certificates = config
+            .jobs
+            .certificates
+            .iter()
+            .map(|file| read_certificates(file))
+            .collect::<Result<_>>()?;
         Ok(Caller {
+            certificates,
             env: env.collect(),
             config,
             engine: crate::engine::find(),
@@ -111,7 +129,7 @@ impl Context {
     }
 
     pub(crate) fn run(&self, which: &WhichRun) -> Result<RunRef> {
-        Ok(RunRef { workspace: self.workspace()?, number: which.run })
+        Ok(RunRef { workspace: self.workspace()?, series: Default::default(), number: which.run })
     }
 
     pub(crate) fn load_pipeline(&self) -> Result<Loaded> {
@@ -125,7 +143,7 @@ impl Context {
             (Some(path), _) | (None, [path]) => path,
             (None, []) => {
                 return Err(usage(
-                    "there is no contd.yml here or above; write one, or name a file with `-f`",
+                    "there is no contd.yml here or above; `contd init` writes one, or name a file with `-f`",
                 ));
             }
             (None, _) => {
@@ -151,6 +169,31 @@ impl Context {
         });
         format!("contd {}{command}", given.collect::<String>())
     }
+}
+
+/// Only the certificates of a PEM file, as it may hold a key too.
+fn read_certificates(file: &Path) -> Result<String> {
+    const ENDS: [&str; 2] = ["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"];
+    let path = file
+        .strip_prefix("~")
+        .ok()
+        .zip(env::home_dir())
+        .map_or(file.to_owned(), |(rest, home)| home.join(rest));
+    let text = read_text(&path, MAX_CERTIFICATES)
+        .map_err(|error| usage(format!("`jobs.certificates` in config.toml: {error}")))?;
+    let bodies = text
+        .split(ENDS[0])
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once(ENDS[1])?.0.replace('\r', "")));
+    let certificates: String =
+        bodies.map(|body| format!("{}{body}{}\n", ENDS[0], ENDS[1])).collect();
+    if certificates.is_empty() {
+        return Err(usage(format!(
+            "{}, of `jobs.certificates` in config.toml, holds no certificate in PEM form",
+            path.display()
+        )));
+    }
+    Ok(certificates)
 }
 
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {

@@ -17,7 +17,8 @@ pub(crate) fn find() -> Engine {
 
 /// If `docker` itself would use another engine than contd does.
 pub(crate) fn conflict() -> Option<String> {
-    let (context, host) = (text("DOCKER_CONTEXT")?, text("DOCKER_HOST")?);
+    let (context, host) =
+        (text("DOCKER_CONTEXT").filter(|name| name != "default")?, text("DOCKER_HOST")?);
     (of_context(&context) != local(&host, "")).then(|| {
         format!("contd follows DOCKER_CONTEXT ({context}), and some versions of `docker` follow DOCKER_HOST; unset one of them")
     })

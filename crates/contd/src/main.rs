@@ -7,8 +7,11 @@ mod docs;
 mod engine;
 mod failure;
 mod logins;
+mod providers;
 mod request;
+mod session;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 

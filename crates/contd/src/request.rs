@@ -1,16 +1,20 @@
 //! From the command line to what the daemon is asked, for every command that takes a pipeline there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env::{self, VarError};
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use contd_client::Client;
 use contd_core::api::RunRequest;
-use contd_core::pipeline::Job;
-use contd_core::record::RuntimeKind;
+use contd_core::pipeline::{HOST_IMAGE, Pipeline};
+use contd_core::record::{self, RuntimeKind};
+use contd_core::redact::{MASK, is_sensitive};
 
 use crate::context::{Context, Loaded, read_text};
 use crate::failure::usage;
+use crate::{logins, providers};
 
 const MAX_SECRET_FILE: usize = 4 << 20;
 
@@ -23,9 +27,15 @@ pub(crate) struct JobOptions {
     /// Read secrets from this dotenv file, before the environment
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
-    /// Where jobs run; `docker` is also for Podman
-    #[arg(long, env = "CONTD_RUNTIME", default_value = "auto", ignore_case = true)]
-    runtime: Runtime,
+    #[command(flatten)]
+    runtime: WhichRuntime,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct WhichRuntime {
+    /// Where jobs run; `docker` is also for Podman [default: auto]
+    #[arg(long, env = "CONTD_RUNTIME", ignore_case = true)]
+    runtime: Option<Runtime>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,15 +46,121 @@ enum Runtime {
     Docker,
 }
 
+impl WhichRuntime {
+    /// `None` for `auto`.
+    pub(crate) fn kind(&self) -> Option<RuntimeKind> {
+        match self.runtime? {
+            Runtime::Auto => None,
+            Runtime::Embedded => Some(RuntimeKind::Embedded),
+            Runtime::Docker => Some(RuntimeKind::Docker),
+        }
+    }
+}
+
+/// Those, and the ones that decide how a run goes.
+#[derive(clap::Args)]
+pub(crate) struct RunOptions {
+    /// Jobs at once [default: the cores, at least 2]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    job: JobOptions,
+    /// Allow jobs that ask for `sandbox: privileged`, `network: host` or `docker`
+    #[arg(long)]
+    allow_privileged: bool,
+    /// Let AI jobs with `data_policy: redacted-remote` use a hosted provider, without asking
+    #[arg(long)]
+    allow_remote_ai: bool,
+    /// Pull images again, even if they are stored
+    #[arg(long)]
+    pull: bool,
+    /// Run jobs with `inputs` even if nothing they see has changed
+    #[arg(long)]
+    no_reuse: bool,
+    /// Neither read nor write jobs' caches
+    #[arg(long)]
+    no_cache: bool,
+    /// If a job fails, open a shell in its sandbox as it stands
+    #[arg(long, conflicts_with = "detach")]
+    debug: bool,
+}
+
+impl RunOptions {
+    pub(crate) async fn request(
+        &self,
+        context: &Context,
+        client: &Client,
+        names: &[String],
+    ) -> Result<RunRequest> {
+        let (request, pipeline) = self.job.request(context, names)?;
+        let Self {
+            jobs: parallelism,
+            allow_privileged,
+            allow_remote_ai,
+            pull,
+            no_reuse,
+            no_cache,
+            debug,
+            ..
+        } = *self;
+        let mut request = RunRequest {
+            parallelism,
+            allow_privileged,
+            allow_remote_ai,
+            pull,
+            no_reuse,
+            no_cache,
+            debug,
+            ..request
+        };
+        add_logins(&mut request, client, &pipeline).await?;
+        providers::add(&mut request, &pipeline, true).await?;
+        Ok(request)
+    }
+
+    /// Takes what an earlier run was given and this command was not. A permission is never inherited.
+    pub(crate) fn inherit(&mut self, earlier: &record::RunOptions) -> Result<()> {
+        let job = &mut self.job;
+        self.jobs = self.jobs.or(earlier.parallelism);
+        job.secret_file = job.secret_file.take().or(earlier.secret_file.clone());
+        job.runtime.runtime = job.runtime.runtime.or(earlier.runtime.map(|kind| match kind {
+            RuntimeKind::Embedded => Runtime::Embedded,
+            RuntimeKind::Docker => Runtime::Docker,
+        }));
+        for (name, value) in &earlier.env {
+            if job.env.iter().any(|pair| pair.split('=').next() == Some(name)) {
+                continue;
+            } else if value.contains(MASK) {
+                return Err(usage(format!(
+                    "that run had `-e {name}=…`, whose value was not recorded; give it again"
+                )));
+            }
+            job.env.push(format!("{name}={value}"));
+        }
+        Ok(())
+    }
+}
+
 impl JobOptions {
-    /// Also returns the jobs that `names` select.
+    /// Also returns the pipeline, with the jobs that `names` select.
     pub(crate) fn request(
         &self,
         context: &Context,
         names: &[String],
-    ) -> Result<(RunRequest, Vec<Job>)> {
+    ) -> Result<(RunRequest, Pipeline)> {
         let Loaded { workspace, text, pipeline, .. } = context.load_pipeline()?;
-        let jobs = pipeline.select(names).map_err(usage)?.jobs;
+        // An AI job may come upon the value of a secret that no selected job gets.
+        let has_ai = pipeline.jobs.iter().any(|job| job.ai().is_some());
+        let mut secrets = if has_ai {
+            values_to_mask(&pipeline, self.secret_file.as_deref())
+        } else {
+            BTreeMap::new()
+        };
+        let pipeline = pipeline.select(names).map_err(usage)?;
+        secrets.extend(read_secrets(
+            pipeline.containers().flat_map(|(.., job)| &job.secrets).map(|name| &**name),
+            self.secret_file.as_deref(),
+        )?);
         // The value may be a secret, so the message does not repeat it.
         let variable = |pair: &String| {
             let (name, value) =
@@ -54,39 +170,80 @@ impl JobOptions {
         let request = RunRequest {
             workspace,
             pipeline: text,
+            file: context.file().map(std::path::absolute).transpose()?,
             select: names.to_vec(),
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
-            secrets: self.secrets(&jobs)?,
+            secrets,
             secret_file: self.secret_file.as_ref().and_then(|file| file.canonicalize().ok()),
-            runtime: match self.runtime {
-                Runtime::Auto => None,
-                Runtime::Embedded => Some(RuntimeKind::Embedded),
-                Runtime::Docker => Some(RuntimeKind::Docker),
-            },
+            runtime: self.runtime.kind(),
             caller: context.caller()?,
             ..RunRequest::default()
         };
-        Ok((request, jobs))
+        Ok((request, pipeline))
     }
+}
 
-    /// The secrets that `jobs` name, as far as they are set. The daemon refuses a run if one is not.
-    fn secrets(&self, jobs: &[Job]) -> Result<BTreeMap<String, String>> {
-        let mut from_file = BTreeMap::new();
-        if let Some(path) = &self.secret_file {
-            let text = read_text(path, MAX_SECRET_FILE)?;
-            from_file = contd_core::dotenv::parse(&text)
-                .map_err(|error| usage(format!("{}, {error}", path.display())))?;
-        }
-        let mut secrets = BTreeMap::new();
-        for name in jobs.iter().flat_map(|job| &job.secrets) {
-            match from_file.get(&**name).cloned().map_or_else(|| env::var(&**name), Ok) {
-                Ok(value) => _ = secrets.insert(name.to_string(), value),
-                Err(VarError::NotPresent) => {}
-                Err(VarError::NotUnicode(_)) => {
-                    bail!(usage(format!("the secret {name} is not UTF-8 text; pass it in base64")))
-                }
+pub(crate) async fn add_logins(
+    request: &mut RunRequest,
+    client: &Client,
+    pipeline: &Pipeline,
+) -> Result<()> {
+    let images: BTreeSet<_> = pipeline
+        .containers()
+        .flat_map(|(.., job)| job.images())
+        .filter(|&image| image != HOST_IMAGE)
+        .collect();
+    logins::add(
+        &mut request.caller,
+        client,
+        images.into_iter().map(str::to_owned).collect(),
+        request.pull,
+        request.runtime,
+    )
+    .await
+}
+
+/// All that any job of `pipeline` keeps secret, as far as it can be found.
+pub(crate) fn values_to_mask(
+    pipeline: &Pipeline,
+    secret_file: Option<&Path>,
+) -> BTreeMap<String, String> {
+    let jobs = || pipeline.jobs.iter().filter_map(|job| job.container());
+    let mut values =
+        read_secrets(jobs().flat_map(|job| &job.secrets).map(|name| &**name), secret_file)
+            .unwrap_or_default();
+    let written = jobs().flat_map(|job| {
+        job.env.iter().filter(|(name, _)| is_sensitive(name) && !job.public.contains(name))
+    });
+    // No job names a secret so, as these have a space.
+    values.extend(
+        written
+            .enumerate()
+            .map(|(index, (name, value))| (format!("{name} {index}"), value.to_string())),
+    );
+    values
+}
+
+/// As far as they are set. The daemon refuses a run if one that it needs is not.
+fn read_secrets<'a>(
+    names: impl Iterator<Item = &'a str>,
+    secret_file: Option<&Path>,
+) -> Result<BTreeMap<String, String>> {
+    let mut from_file = BTreeMap::new();
+    if let Some(path) = secret_file {
+        let text = read_text(path, MAX_SECRET_FILE)?;
+        from_file = contd_core::dotenv::parse(&text)
+            .map_err(|error| usage(format!("{}, {error}", path.display())))?;
+    }
+    let mut secrets = BTreeMap::new();
+    for name in names {
+        match from_file.get(name).cloned().map_or_else(|| env::var(name), Ok) {
+            Ok(value) => _ = secrets.insert(name.to_owned(), value),
+            Err(VarError::NotPresent) => {}
+            Err(VarError::NotUnicode(_)) => {
+                bail!(usage(format!("the secret {name} is not UTF-8 text; pass it in base64")))
             }
         }
-        Ok(secrets)
     }
+    Ok(secrets)
 }

@@ -9,7 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::diagnostic::Diagnostics;
 use super::yaml::{Entry, Node, Value};
 
-const KEYS: [&str; 4] = ["path", "visibility", "optional", "allow_secrets"];
+/// What an AI job is given, and what contd itself keeps for it.
+const PROTECTED_ROOTS: [&str; 5] = ["sources", "artifacts", "logs", "metadata", "ai"];
+
+/// What is wrong with a path, and what to write.
+type Mistake = (String, &'static str);
+pub(super) type Parse = fn(&str) -> Result<ArtifactRule, Mistake>;
+
+pub(super) const KEYS: [&str; 4] = ["path", "visibility", "optional", "allow_secrets"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,7 +30,7 @@ pub enum Visibility {
 pub struct ArtifactRule {
     /// The path or glob as the user wrote it.
     pub written: String,
-    /// Whether it lies under `/output` and not `/workspace`.
+    /// Whether it lies outside `/workspace`: under `/output`, or anywhere for an AI job.
     pub in_output: bool,
     /// Relative to that root; empty for the root itself.
     glob: Glob,
@@ -33,8 +40,43 @@ pub struct ArtifactRule {
 }
 
 impl ArtifactRule {
-    /// The rule for a path or glob, or what is wrong with it and what to write.
-    pub fn new(written: &str) -> Result<Self, (String, &'static str)> {
+    /// A glob of `inputs`.
+    pub(super) fn input(written: &str) -> Result<Self, Mistake> {
+        let rule =
+            Self::new(written).ok().filter(|rule| !rule.in_output && !written.starts_with('!'));
+        rule.ok_or((
+            "this is not a glob of source files".to_owned(),
+            "give a path or a glob relative to the workspace, with no `..` and no `!`",
+        ))
+    }
+
+    /// One file that an AI job may write, at just the path that is `written`.
+    pub(super) fn output(written: &str) -> Result<Self, Mistake> {
+        let path = written
+            .strip_prefix('/')
+            .filter(|path| crate::tree::TreePath::new(path).is_some() && !path.contains('*'));
+        let root = path.and_then(|path| path.split('/').next());
+        match root {
+            None => Err((
+                "this is not the absolute path of one file".to_owned(),
+                "write a path such as `/output/review.md`",
+            )),
+            Some(root)
+                if PROTECTED_ROOTS.iter().any(|protected| protected.eq_ignore_ascii_case(root)) =>
+            {
+                Err((format!("/{root} is protected"), "write a path such as `/output/review.md`"))
+            }
+            Some(_) => Ok(Self { written: written.to_owned(), ..Self::new("/output")? }),
+        }
+    }
+
+    /// The part of the glob before its first wildcard, with which every match starts.
+    pub fn prefix(&self) -> &str {
+        self.glob.glob().split(is_special).next().unwrap_or_default()
+    }
+
+    /// The rule for a path or glob.
+    pub fn new(written: &str) -> Result<Self, Mistake> {
         let mut parts: Vec<_> =
             written.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let root = if written.starts_with('/') {
@@ -95,12 +137,16 @@ fn is_special(char: char) -> bool {
     "*?[]{}\\".contains(char)
 }
 
-pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<ArtifactRule> {
-    let Value::Map(entries) = &node.value else { return path(node, diagnostics) };
+pub(super) fn read(
+    node: &Node,
+    parse: Parse,
+    diagnostics: &mut Diagnostics,
+) -> Option<ArtifactRule> {
+    let Value::Map(entries) = &node.value else { return path(node, parse, diagnostics) };
     let (mut rule, mut visibility, mut optional, mut allow_secrets) = (None, None, None, None);
     for Entry { key, span, value } in entries {
         match &**key {
-            "path" => rule = path(value, diagnostics),
+            "path" => rule = path(value, parse, diagnostics),
             "visibility" => {
                 let words =
                     [("internal", Visibility::Internal), ("exported", Visibility::Exported)];
@@ -122,9 +168,11 @@ pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<Artifac
     })
 }
 
-fn path(node: &Node, diagnostics: &mut Diagnostics) -> Option<ArtifactRule> {
-    let written = diagnostics.text(node, "an artifact's path")?;
-    ArtifactRule::new(&written)
-        .map_err(|(message, help)| diagnostics.error(&node.span, message, help))
-        .ok()
+pub(super) fn path(
+    node: &Node,
+    parse: Parse,
+    diagnostics: &mut Diagnostics,
+) -> Option<ArtifactRule> {
+    let written = diagnostics.text(node, "a path")?;
+    parse(&written).map_err(|(message, help)| diagnostics.error(&node.span, message, help)).ok()
 }

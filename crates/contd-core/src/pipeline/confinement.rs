@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::diagnostic::Diagnostics;
 use super::yaml::{Entry, Node};
 
+pub(super) const RESOURCE_KEYS: [&str; 3] = ["memory", "cpus", "pids"];
 /// Unless the job sets a `timeout`.
 pub(super) const RESTRICTED_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const RESTRICTED_RESOURCES: Resources =
@@ -140,9 +141,7 @@ pub(super) fn resources(node: &Node, diagnostics: &mut Diagnostics) -> Resources
                 let help = "write a whole number from 2 to 1000000, such as `512`";
                 resources.pids = diagnostics.number(value, key, help, 2..=1_000_000);
             }
-            key => {
-                diagnostics.unknown(span, "resource", key, ["memory", "cpus", "pids"].into_iter())
-            }
+            key => diagnostics.unknown(span, "resource", key, RESOURCE_KEYS.into_iter()),
         }
     }
     resources

@@ -1,26 +1,33 @@
 //! The pipeline file: text in, and either a checked [`Pipeline`] or every mistake out.
 
+mod ai;
 mod artifact;
 mod confinement;
+mod container;
 mod diagnostic;
 mod fields;
 mod graph;
+mod job;
+mod matrix;
 mod read;
 mod remote;
+mod schema;
+mod service;
 #[cfg(test)]
 mod tests;
+mod values;
 mod yaml;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
-
 use crate::Digest;
+pub use ai::{Ai, AiLimits, AiSource, DataPolicy};
 pub use artifact::{ArtifactRule, Visibility};
 pub use confinement::{Bounds, Confinement, Network, Profile, Resources};
 pub use diagnostic::{Diagnostics, did_you_mean};
 pub use graph::Graph;
+pub use job::{Container, Job, When, Work, dir_name, is_root};
 pub use remote::Remote;
+pub use schema::schema;
+pub use service::{Ready, Service};
 
 /// The largest pipeline file, in bytes.
 pub const MAX_FILE_SIZE: usize = 4 << 20;
@@ -40,35 +47,6 @@ pub struct Pipeline {
     pub digest: Digest,
 }
 
-/// A job, with `defaults` and the top-level `env` applied.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Job {
-    pub name: String,
-    pub stage: String,
-    /// As written, for display. The [`Graph`] has their meaning.
-    pub needs: Option<Vec<Arc<str>>>,
-    pub image: Arc<str>,
-    pub script: Vec<Arc<str>>,
-    pub env: BTreeMap<Arc<str>, Arc<str>>,
-    pub secrets: Vec<Arc<str>>,
-    pub public: Vec<Arc<str>>,
-    pub user: Option<Arc<str>>,
-    /// Absolute.
-    pub working_dir: String,
-    pub timeout: Duration,
-    pub confinement: Confinement,
-    /// What it runs on in place of the workspace.
-    pub remote: Option<Remote>,
-    /// Whether its workspace has a `.git`.
-    pub git: bool,
-    pub artifacts: Vec<ArtifactRule>,
-}
-
-/// Whether `user`, as a job or an image names one, is root whatever `/etc/passwd` says.
-pub fn is_root(user: &str) -> bool {
-    matches!(user.split(':').next(), Some("" | "root" | "0"))
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("there is no job or stage `{name}`; {hint}")]
 pub struct UnknownName {
@@ -77,6 +55,36 @@ pub struct UnknownName {
 }
 
 impl Pipeline {
+    /// Each container job that may run, with its place.
+    pub fn containers(&self) -> impl Iterator<Item = (usize, &Job, &Container)> + Clone {
+        self.jobs
+            .iter()
+            .enumerate()
+            .filter(|(_, job)| job.may_run())
+            .filter_map(|(index, job)| Some((index, job, job.container()?)))
+    }
+
+    /// After [`Self::select`] with the one name in `names`: makes that the only job that may run.
+    pub fn keep_to_one(&mut self, names: &[String]) -> Result<(), String> {
+        let [name] = names else { return Err("name one job".to_owned()) };
+        if !self.jobs.iter().any(|job| job.name == *name) {
+            let kind =
+                if self.jobs.iter().any(|job| job.is_called(name)) { "matrix" } else { "stage" };
+            return Err(format!(
+                "`{name}` is a {kind}; name one of its jobs, which `contd validate` lists"
+            ));
+        }
+        self.jobs
+            .iter_mut()
+            .filter(|job| job.name != *name)
+            .for_each(|job| job.when = When::Manual);
+        Ok(())
+    }
+
+    /// Each AI job that may run.
+    pub fn ai_jobs(&self) -> impl Iterator<Item = &Ai> {
+        self.jobs.iter().filter(|job| job.may_run()).filter_map(Job::ai)
+    }
     pub fn parse(text: &str) -> Result<Self, Diagnostics> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut diagnostics = Diagnostics::default();
@@ -91,19 +99,28 @@ impl Pipeline {
     }
 
     /// Keeps the named jobs and stages with their dependencies; everything if none is named.
-    pub fn select(self, names: &[String]) -> Result<Self, UnknownName> {
+    pub fn select(mut self, names: &[String]) -> Result<Self, UnknownName> {
         if names.is_empty() {
             return Ok(self);
         }
         let mut wanted = Vec::new();
         for name in names {
             let before = wanted.len();
-            wanted.extend(self.jobs.iter().position(|job| job.name == *name));
+            for (index, job) in
+                self.jobs.iter_mut().enumerate().filter(|(_, job)| job.is_called(name))
+            {
+                wanted.push(index);
+                if !job.may_run() {
+                    job.when = if job.ai().is_some() { When::Always } else { When::OnSuccess };
+                }
+            }
             if wanted.len() == before {
                 wanted.extend((0..self.jobs.len()).filter(|&job| self.jobs[job].stage == *name));
             }
             if wanted.len() == before {
-                let known = self.jobs.iter().flat_map(|job| [job.name.as_str(), &job.stage]);
+                let known = self.jobs.iter().flat_map(|job| {
+                    [job.name.as_str(), job.matrix.as_deref().unwrap_or_default(), &job.stage]
+                });
                 let hint = did_you_mean(name, known)
                     .unwrap_or_else(|| "`contd validate` lists them".to_owned());
                 return Err(UnknownName { name: name.clone(), hint });

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::diagnostic::{Diagnostics, Span};
-use super::fields::{self, Fields, Named};
-use super::yaml::{Entry, Node, Size, Value};
-use super::{Confinement, Graph, Job, Network, Profile, WORKSPACE, confinement, is_root};
+use super::fields::{self, Fields, Kind};
+use super::values::{self, Named};
+use super::yaml::{Entry, Node, Size, entries_of};
+use super::{Graph, Job, When, confinement, dir_name, matrix};
 
-const KEYS: [&str; 4] = ["jobs", "stages", "env", "defaults"];
-const MAX_JOBS: usize = 10_000;
+pub(super) const KEYS: [&str; 4] = ["jobs", "stages", "env", "defaults"];
+pub(super) const MAX_JOBS: usize = 10_000;
 const DEFAULT_STAGE: &str = "default";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -27,32 +28,48 @@ pub(super) fn jobs(root: &Node, diagnostics: &mut Diagnostics) -> Option<(Vec<Jo
         let span = get("jobs").map_or(&root.span, |jobs| &jobs.span);
         diagnostics.error(span, "the pipeline has no jobs", "add one under `jobs:`");
     }
-    if let Some(extra) = written.get(MAX_JOBS) {
-        diagnostics.error(
-            &extra.span,
-            "more than 10,000 jobs",
-            "split the pipeline into several files",
-        );
-        return None;
+    let shared = Shared { env: get("env"), defaults: get("defaults") };
+    for key in ["needs", "matrix", "type"] {
+        let entry = shared.defaults.and_then(|defaults| defaults.value.get(key));
+        entry.iter().for_each(|entry| {
+            diagnostics.error(
+                &entry.span,
+                format!("`{key}` cannot be a default"),
+                "give it to each job",
+            )
+        });
     }
-    let mut size = Size::default();
-    for shared in [get("env"), get("defaults")].into_iter().flatten() {
-        size.add(shared.value.size, written.len(), &shared.span, diagnostics)?;
-    }
-
-    let mut defaults = Fields::default();
-    if let Some(env) = get("env") {
-        defaults.read_env(&env.value, diagnostics);
-    }
-    if let Some(Entry { value, span, .. }) = get("defaults") {
-        defaults.read(diagnostics.map(value, "`defaults`"), diagnostics);
-        if defaults.needs.take().is_some() {
-            diagnostics.error(span, "`needs` cannot be a default", "give it to each job");
+    let (mut jobs, mut links, mut size) = (Vec::new(), Vec::new(), Size::default());
+    for entry in written {
+        check_name(&entry.key, &entry.span, "job", diagnostics);
+        let is_ai = fields::is_ai(&entry.value, diagnostics);
+        let matrix = entry.value.get("matrix").filter(|_| !is_ai);
+        let legs =
+            matrix.map_or(vec![Vec::new()], |matrix| matrix::legs(&matrix.value, diagnostics));
+        if jobs.len() + legs.len() > MAX_JOBS {
+            diagnostics.error(
+                &entry.span,
+                "more than 10,000 jobs",
+                "split the pipeline into several files",
+            );
+            return None;
+        }
+        let own = entries_of(&entry.value).iter().filter(|field| &*field.key != "matrix");
+        for part in [shared.env, shared.defaults].into_iter().flatten().chain(own) {
+            size.add(part.value.size, legs.len(), &part.span, diagnostics)?;
+        }
+        for leg in legs {
+            let fields = if is_ai {
+                Fields { kind: Kind::Ai(Box::default()), ..Fields::default() }
+            } else {
+                shared.fields(&leg, diagnostics)
+            };
+            let (job, link) = job(entry, &leg, fields, diagnostics);
+            jobs.push(job);
+            links.push(link);
         }
     }
-    let (jobs, links): (Vec<_>, Vec<_>) =
-        written.iter().map(|entry| job(entry, defaults.clone(), diagnostics)).unzip();
-    let declared = get("stages").map(|stages| fields::names(&stages.value, "a stage", diagnostics));
+    let declared = get("stages").map(|stages| values::names(&stages.value, "a stage", diagnostics));
     let stages = stages(declared, &links, diagnostics);
     let graph = graph(&jobs, &links, &stages, diagnostics)?;
     Some((jobs, graph))
@@ -71,76 +88,76 @@ struct Links {
     needs: Option<Vec<Named>>,
 }
 
-fn job(entry: &Entry, mut fields: Fields, diagnostics: &mut Diagnostics) -> (Job, Links) {
-    let Entry { key: name, span, value } = entry;
-    check_name(name, span, "job", diagnostics);
-    fields.read(diagnostics.map(value, &format!("job `{name}`")), diagnostics);
-    fields.incomplete |= !matches!(value.value, Value::Map(_)) && !value.is_null();
-    for (missing, field, help) in [
-        (
-            fields.image.is_none(),
-            "image",
-            "add `image: host` or an image such as `debian:12`, here or under `defaults`",
-        ),
-        (fields.script.is_none(), "script", "add the commands to run"),
-    ] {
-        if missing && !fields.incomplete {
-            diagnostics.error(span, format!("job `{name}` has no `{field}`"), help);
+/// What the file says of all container jobs.
+struct Shared<'a> {
+    env: Option<&'a Entry>,
+    defaults: Option<&'a Entry>,
+}
+
+impl Shared<'_> {
+    fn fields(&self, leg: &matrix::Leg, diagnostics: &mut Diagnostics) -> Fields {
+        let mut fields = Fields::default();
+        if let (Some(env), Kind::Container(own)) = (self.env, &mut fields.kind) {
+            own.container.env =
+                values::variables(&matrix::fill_in(&env.value, leg, diagnostics), diagnostics);
         }
+        if let Some(defaults) = self.defaults {
+            fields.read(
+                &matrix::fill_in(&defaults.value, leg, diagnostics),
+                "`defaults`",
+                diagnostics,
+            );
+            fields.needs = None;
+        }
+        if let Kind::Container(own) = &mut fields.kind {
+            own.container.env.extend(leg.iter().cloned());
+        }
+        fields
     }
-    let is_restricted = fields.profile == Profile::Restricted;
-    if is_restricted {
-        check_restricted(&fields, diagnostics);
+}
+
+fn job(
+    Entry { key, span, value }: &Entry,
+    leg: &matrix::Leg,
+    mut fields: Fields,
+    diagnostics: &mut Diagnostics,
+) -> (Job, Links) {
+    let is_ai = matches!(fields.kind, Kind::Ai(_));
+    let node = if is_ai { value.clone() } else { matrix::fill_in(value, leg, diagnostics) };
+    fields.read(&node, &format!("job `{key}`"), diagnostics);
+    let name = if leg.is_empty() { key.to_string() } else { matrix::name(key, leg) };
+    if !leg.is_empty() && !key.contains('/') {
+        check_name(&dir_name(&name), span, "matrix leg", diagnostics);
     }
-    let texts = |names: &[Named]| names.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
-    let secrets = texts(&fields.secrets.unwrap_or_default());
-    let public = fields.public.unwrap_or_default();
-    for (name, span) in public.iter().filter(|(name, _)| secrets.contains(name)) {
-        diagnostics.error(
-            span,
-            format!("`{name}` is both secret and public"),
-            "remove it from one list",
-        );
-    }
+    let work = fields.work(key, span, diagnostics);
+    let is_restricted =
+        matches!(&work, super::Work::Container(job) if job.confinement.is_restricted());
     let job = Job {
-        name: name.to_string(),
+        name,
+        matrix: (!leg.is_empty()).then(|| key.clone()),
         stage: fields.stage.as_ref().map_or(DEFAULT_STAGE, |(stage, _)| stage).to_owned(),
-        needs: fields.needs.as_deref().map(texts),
-        image: fields.image.unwrap_or_default(),
-        script: fields.script.unwrap_or_default(),
-        env: fields.env,
-        secrets,
-        public: texts(&public),
-        user: fields.user.map(|(user, _)| user),
-        working_dir: fields.working_dir.unwrap_or_else(|| WORKSPACE.to_owned()),
+        needs: fields.needs.as_deref().map(values::texts),
+        when: fields.when.unwrap_or(if is_ai { When::Always } else { When::OnSuccess }),
+        allow_failure: fields.allow_failure,
+        retry: fields.retry,
         timeout: fields.timeout.unwrap_or(if is_restricted {
             confinement::RESTRICTED_TIMEOUT
         } else {
             DEFAULT_TIMEOUT
         }),
-        confinement: Confinement::new(
-            fields.profile,
-            fields.network.map(|(network, _)| network).unwrap_or_default(),
-            fields.resources,
-        ),
-        remote: fields.remote.finish(diagnostics),
-        git: fields.git,
-        artifacts: fields.artifacts.unwrap_or_default(),
+        artifacts: fields.artifacts,
+        work,
     };
+    let outputs =
+        || job.artifacts.iter().filter(|_| is_ai).map(|rule| std::path::Path::new(&rule.written));
+    if outputs().any(|inner| outputs().filter(|outer| inner.starts_with(outer)).count() > 1) {
+        diagnostics.error(
+            span,
+            format!("an output of job `{key}` is declared twice, or lies in another"),
+            "give each a path of its own",
+        );
+    }
     (job, Links { span: span.clone(), stage: fields.stage, needs: fields.needs })
-}
-
-fn check_restricted(fields: &Fields, diagnostics: &mut Diagnostics) {
-    let mut refuse = |span, what: &str, instead: &str| {
-        let help = format!("give it {instead}, or `sandbox: standard`");
-        diagnostics.error(span, format!("a restricted job cannot {what}"), help);
-    };
-    if let Some((Network::Outbound | Network::Host, span)) = &fields.network {
-        refuse(span, "have a network", "`network: none`");
-    }
-    if let Some((_, span)) = fields.user.as_ref().filter(|(user, _)| is_root(user)) {
-        refuse(span, "run as root", "another `user`");
-    }
 }
 
 /// Names become parts of paths.
@@ -209,7 +226,25 @@ fn graph(
     }
     let mut nodes = HashMap::from([(DEFAULT_STAGE, default)]);
     nodes.extend(stages.iter().map(|(name, &stage)| (name.as_str(), done(stage))));
-    nodes.extend(jobs.iter().zip(0..).map(|(job, index)| (job.name.as_str(), index)));
+    // And one for each matrix, which is done when its legs are.
+    let mut named = HashMap::new();
+    for (index, job) in jobs.iter().enumerate() {
+        if let Some(matrix) = &job.matrix {
+            if index == 0 || jobs[index - 1].matrix != job.matrix {
+                named.insert(&**matrix, waits.len());
+                waits.push(Vec::new());
+            }
+            waits.last_mut()?.push(index);
+        }
+        if named.insert(&job.name, index).is_some() {
+            diagnostics.error(
+                &links[index].span,
+                format!("two jobs are named `{}`", job.name),
+                "rename one",
+            );
+        }
+    }
+    nodes.extend(named);
 
     for (index, (job, links)) in jobs.iter().zip(links).enumerate() {
         let stage = stages.get(&job.stage).copied();
@@ -221,8 +256,15 @@ fn graph(
             if let Some(&node) = nodes.get(&**name) {
                 waits[index].push(node);
             } else {
-                let known = jobs.iter().map(|job| &job.name).chain(stages.keys());
-                diagnostics.unknown(span, "job or stage", name, known.map(String::as_str));
+                let known = jobs
+                    .iter()
+                    .flat_map(|job| job.matrix.as_deref().into_iter().chain([job.name.as_str()]));
+                diagnostics.unknown(
+                    span,
+                    "job or stage",
+                    name,
+                    known.chain(stages.keys().map(String::as_str)),
+                );
             }
         }
     }

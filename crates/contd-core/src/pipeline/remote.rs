@@ -28,13 +28,12 @@ impl Remote {
         (scheme != "ssh" || login.contains(':')).then_some(login)
     }
 
-    /// The login's password; a login without one is a token.
+    /// The login's password. A long login without one is a token, and a short one a user's name.
     pub fn password(&self) -> Option<&str> {
-        self.login().map(|login| match login.split_once(':') {
-            Some((token, "" | "x-oauth-basic")) => token,
-            Some((_, password)) => password,
-            None => login,
-        })
+        match self.login().map(|login| login.split_once(':').unwrap_or((login, "")))? {
+            (token, "" | "x-oauth-basic") => Some(token).filter(|token| token.len() >= 20),
+            (_, password) => Some(password),
+        }
     }
 
     /// `text` less this remote's login.
@@ -63,8 +62,7 @@ impl Written {
     }
 
     pub(super) fn read_ref(&mut self, node: &Node, diagnostics: &mut Diagnostics) {
-        let help = "write the name of a branch or a tag, or a commit's hash";
-        let name = diagnostics.parsed(node, "ref", help, |text| is_ref(text).then(|| text.into()));
+        let name = revision(node, "ref", diagnostics);
         self.reference = Some((name.unwrap_or_default(), node.span.clone()));
     }
 
@@ -81,6 +79,11 @@ impl Written {
         }
         None
     }
+}
+
+pub(super) fn revision(node: &Node, key: &str, diagnostics: &mut Diagnostics) -> Option<Arc<str>> {
+    let help = "write the name of a branch or a tag, or a commit's hash";
+    diagnostics.parsed(node, key, help, |text| is_ref(text).then(|| text.into()))
 }
 
 fn is_repo(text: &str) -> bool {
@@ -129,8 +132,12 @@ mod tests {
     fn a_login_is_never_shown() {
         for (repo, shown, password) in [
             ("https://me:p@ss@host/a@b", "https://host/a@b", Some("p@ss")),
-            ("https://token@host/a", "https://host/a", Some("token")),
-            ("https://token:x-oauth-basic@host/a", "https://host/a", Some("token")),
+            ("https://name@host/a", "https://host/a", None),
+            (
+                "https://a-token-of-some-length@host/a",
+                "https://host/a",
+                Some("a-token-of-some-length"),
+            ),
             ("ssh://git@host/a", "ssh://git@host/a", None),
             ("git@host:a", "git@host:a", None),
         ] {

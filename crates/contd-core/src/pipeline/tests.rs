@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -76,6 +77,7 @@ jobs:
       G: ~",
     );
     let [job] = &pipeline.jobs[..] else { panic!("{:?}", pipeline.jobs) };
+    let (timeout, job) = (job.timeout, job.container().unwrap());
     let env: Vec<_> = job.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
     assert_eq!(env, ["A=top", "B=default", "C=3.10", "D=007", "E=no", "F=", "G=~"]);
     assert_eq!(job.script, ["one", "two", "true"].map(Arc::from));
@@ -83,10 +85,7 @@ jobs:
         (&*job.image, job.user.as_deref(), job.confinement.network),
         ("host", Some("7"), Network::None)
     );
-    assert_eq!(
-        (job.timeout, job.working_dir.as_str()),
-        (Duration::from_secs(5400), "/workspace/sub")
-    );
+    assert_eq!((timeout, job.working_dir.as_str()), (Duration::from_secs(5400), "/workspace/sub"));
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub(super) struct Size {
     nodes: usize,
     bytes: usize,
     depth: usize,
+    /// Whether any of its text has `${{`.
+    pub has_expression: bool,
 }
 
 impl Size {
@@ -62,6 +64,7 @@ impl Size {
     ) -> Option<()> {
         self.nodes += other.nodes * times;
         self.bytes += other.bytes * times;
+        self.has_expression |= other.has_expression;
         self.depth = self.depth.max(other.depth + 1);
         let limit = if self.nodes > MAX_NODES {
             "1,000,000 nodes"
@@ -84,6 +87,11 @@ fn within_depth(depth: usize, span: &Span, diagnostics: &mut Diagnostics) -> Opt
 }
 
 impl Node {
+    /// The entry of a map.
+    pub(super) fn get(&self, key: &str) -> Option<&Entry> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|entry| &*entry.key == key)
+    }
     pub(super) fn is_null(&self) -> bool {
         matches!(&self.value, Value::Text { text, plain: true }
             if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
@@ -135,7 +143,12 @@ pub(super) fn parse(text: &str, diagnostics: &mut Diagnostics) -> Option<Rc<Node
         }
         let (value, anchor, size) = match event {
             Event::Scalar(text, style, anchor, _) => {
-                let size = Size { nodes: 1, bytes: text.len(), depth: 0 };
+                let size = Size {
+                    nodes: 1,
+                    bytes: text.len(),
+                    depth: 0,
+                    has_expression: text.contains("${{"),
+                };
                 (
                     Value::Text { text: text.into(), plain: style == ScalarStyle::Plain },
                     anchor,
@@ -313,6 +326,11 @@ impl Diagnostics {
     pub(super) fn flag(&mut self, node: &Node, what: &str) -> Option<bool> {
         self.word(node, what, &[("true", true), ("false", false), ("yes", true), ("no", false)])
     }
+}
+
+/// None unless it is a map.
+pub(super) fn entries_of(node: &Node) -> &[Entry] {
+    if let Value::Map(entries) = &node.value { entries } else { &[] }
 }
 
 /// The items of a list, with nested lists flattened. A lone value is a list of one.

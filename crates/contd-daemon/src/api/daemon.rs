@@ -9,7 +9,7 @@ use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use contd_core::VERSION;
-use contd_core::api::{Caller, DaemonInfo, VERSION_HEADER};
+use contd_core::api::{Caller, DaemonInfo, Freed, GcRequest, VERSION_HEADER};
 use contd_core::inspect::Finding;
 use contd_runtime::Runtime;
 use futures_util::{StreamExt, stream};
@@ -18,6 +18,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::output::json_line;
 use super::{Failure, Shared};
+use crate::gc::{self, Extent};
 
 pub(super) async fn show(State(daemon): Shared) -> Json<DaemonInfo> {
     let active_runs = daemon.active.lock().await.len();
@@ -42,6 +43,17 @@ pub(super) async fn examine(
     let (embedded, docker) =
         tokio::join!(runtimes.embedded.examine(&caller), runtimes.docker.examine(&caller));
     Json([embedded, docker].concat())
+}
+
+pub(super) async fn collect_garbage(
+    State(daemon): Shared,
+    Json(request): Json<GcRequest>,
+) -> Result<Json<Freed>, Failure> {
+    // In a task, as it must not be dropped half-way.
+    let extent = if request.all { Extent::Everything } else { Extent::Copies };
+    let collecting =
+        tokio::spawn(async move { gc::collect(&daemon, request.limits, extent).await });
+    Ok(Json(collecting.await.map_err(Failure::unavailable)??))
 }
 
 pub(super) async fn progress(State(daemon): Shared) -> Body {

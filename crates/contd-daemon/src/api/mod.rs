@@ -5,6 +5,7 @@ mod failure;
 mod images;
 mod output;
 mod runs;
+mod shell;
 
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
         .route("/v1/runs/{run}/events", get(output::events))
         .route("/v1/runs/{run}/output", get(output::output))
         .route("/v1/inspect", post(runs::inspect))
+        .route("/v1/shell", post(shell::open))
+        .route("/v1/gc", post(daemon::collect_garbage))
         .route("/v1/doctor", post(daemon::examine))
         .route("/v1/images", get(images::list).delete(images::remove))
         .route("/v1/images/pull", post(images::pull))

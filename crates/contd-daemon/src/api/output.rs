@@ -20,18 +20,52 @@ pub(super) async fn events(target: Target) -> Result<Body, Failure> {
 pub(super) async fn output(target: Target) -> Result<Body, Failure> {
     blocking(move || {
         let names = target.store.job_names(target.key)?;
-        let job = target.query.job.is_some().then(|| target.job(&names)).transpose()?;
-        let mut reader = Reader::new(
-            &target,
-            job.map_or(Selection::Everything, |job| Selection::Log { job }),
-            names,
-        );
-        if let Some((job, lines)) = job.zip(target.query.limit) {
-            reader.position = target.store.log_tail(target.key, job, lines as usize)?;
+        let selection =
+            if target.query.job.is_some() { log(&target, &names)? } else { Selection::Everything };
+        let mut reader = Reader::new(&target, selection, names);
+        if let Some(lines) = target.query.limit.filter(|_| target.query.job.is_some()) {
+            reader.position = target.store.log_tail(target.key, selection, lines as usize)?;
         }
         Ok(reader.into_body())
     })
     .await
+}
+
+fn log(target: &Target, names: &[String]) -> Result<Selection, Failure> {
+    target.check_unexpired()?;
+    let (job, query) = (target.job(names)?, &target.query);
+    if query.service.is_none() && query.attempt.is_none() {
+        return Ok(Selection::Log { job, service: 0, attempt: None });
+    }
+    let (record, _) = target.store.job(contd_store::JobKey { run: target.key, job })?;
+    let services: Vec<_> = record.services.iter().map(|service| service.name.as_str()).collect();
+    let find = |name: &String| {
+        let missing = || {
+            Failure::not_found(format!(
+                "job `{}` has no service `{name}`; it has [{}]",
+                record.name,
+                services.join(", ")
+            ))
+        };
+        services
+            .iter()
+            .position(|service| service == name)
+            .map(|place| place as u32 + 1)
+            .ok_or_else(missing)
+    };
+    if query.attempt.is_some_and(|attempt| {
+        attempt == 0 || (attempt > record.attempts && record.state.has_ended())
+    }) {
+        return Err(Failure::not_found(format!(
+            "job `{}` had {} attempts, counted from 1",
+            record.name, record.attempts
+        )));
+    }
+    Ok(Selection::Log {
+        job,
+        service: query.service.as_ref().map_or(Ok(0), find)?,
+        attempt: query.attempt,
+    })
 }
 
 pub(super) fn json_line(value: &impl Serialize) -> serde_json::Result<Bytes> {
@@ -95,7 +129,7 @@ impl Reader {
 
     fn read(&mut self) -> anyhow::Result<Vec<Bytes>> {
         self.changes.mark_unchanged();
-        let job = if let Selection::Log { job } = self.selection { Some(job) } else { None };
+        let job = if let Selection::Log { job, .. } = self.selection { Some(job) } else { None };
         // Asked first: whatever precedes the end is then in what is read next.
         let has_ended = self.store.has_ended(self.key, job)?;
         let (mut entries, has_more) =

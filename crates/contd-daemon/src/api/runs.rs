@@ -36,17 +36,22 @@ impl FromRequestParts<Arc<Daemon>> for Target {
         let store = daemon.store.clone();
         blocking(move || {
             let workspace = plan::workspace(&query.workspace)?;
-            let key = store.find_run(&workspace, number)?.ok_or_else(|| {
-                Failure::not_found(match number {
-                    Some(number) => format!(
-                        "{} has no run {number}; `contd runs` lists them",
-                        workspace.display()
-                    ),
-                    None => {
-                        format!("{} has no runs yet; `contd run` starts one", workspace.display())
-                    }
-                })
-            })?;
+            let key = store.find_run(&plan::shelf(&workspace, query.series), number)?.ok_or_else(
+                || {
+                    Failure::not_found(match number {
+                        Some(number) => format!(
+                            "{} has no run {number}; `contd runs` lists them",
+                            workspace.display()
+                        ),
+                        None => {
+                            format!(
+                                "{} has no runs yet; `contd run` starts one",
+                                workspace.display()
+                            )
+                        }
+                    })
+                },
+            )?;
             Ok(Self { store, key, query })
         })
         .await
@@ -62,7 +67,23 @@ impl Target {
         Ok(place as u32)
     }
 
+    /// Fails if its logs and artifacts are gone.
+    pub(super) fn check_unexpired(&self) -> Result<(), Failure> {
+        let expired = || {
+            format!(
+                "the logs and artifacts of run {} have expired; `limits.records` in config.toml keeps more",
+                self.key.number
+            )
+        };
+        if self.store.summary(self.key)?.expired {
+            Err(Failure::not_found(expired()))
+        } else {
+            Ok(())
+        }
+    }
+
     fn artifacts(&self) -> Result<Vec<Artifact>, Failure> {
+        self.check_unexpired()?;
         Ok(self.store.artifacts(self.key, self.job(&self.store.job_names(self.key)?)?)?)
     }
 
@@ -90,7 +111,10 @@ pub(super) async fn list(
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Vec<RunSummary>>, Failure> {
     blocking(move || {
-        Ok(Json(daemon.store.list_runs(&plan::workspace(&query.workspace)?, query.limit)?))
+        Ok(Json(daemon.store.list_runs(
+            &plan::shelf(&plan::workspace(&query.workspace)?, query.series),
+            query.limit,
+        )?))
     })
     .await
 }
@@ -105,16 +129,8 @@ pub(super) async fn show(target: Target) -> Result<Json<Run>, Failure> {
 }
 
 pub(super) async fn cancel(State(daemon): Shared, target: Target) -> Result<Json<Run>, Failure> {
-    let (stored, key) = (target.store.request_cancel(target.key), target.key);
     let stop = if target.query.kill { Stop::Kill } else { Stop::Cancel };
-    // In a task, so that a stored cancel is acted on even if its client has left. And on a full
-    // disk the jobs are stopped though it could not be stored.
-    let cancelling = tokio::spawn(async move {
-        let stored = stored.await;
-        let _ = daemon.active.lock().await.get(&key).map(|dispatcher| dispatcher.send(stop));
-        stored
-    });
-    cancelling.await.map_err(Failure::unavailable)??;
+    crate::dispatcher::cancel(daemon, target.key, stop).await?;
     target.record().await
 }
 

@@ -2,16 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use contd_core::Digest;
+use contd_core::pipeline::{Job, dir_name};
 use contd_core::record::Artifact;
 use contd_core::tree::{Content, Contents, Node, Tree, TreePath};
 use contd_runtime::Files;
 use contd_source::Snapshot;
-use contd_store::Store;
+use contd_store::{RunKey, Store};
 
-use crate::dispatcher::RunContext;
+use crate::plan::{Plan, View};
 use crate::{blocking, export};
 
 /// A job's artifacts, as its dependents get them.
@@ -19,39 +20,54 @@ pub(crate) struct Kept {
     all: Tree,
     /// Those made in `/workspace`, which are laid there again.
     in_workspace: Tree,
+    digest: OnceLock<Digest>,
 }
 
 impl Kept {
-    pub(super) fn new(artifacts: &[Artifact]) -> Self {
-        let in_workspace = export::tree_of(artifacts.iter().filter(|artifact| !artifact.in_output));
-        Self { all: export::tree_of(artifacts), in_workspace }
+    pub(crate) fn new(job: &Job, artifacts: &[Artifact]) -> Self {
+        let in_workspace = export::tree_of(
+            artifacts.iter().filter(|artifact| !artifact.in_output && job.ai().is_none()),
+        );
+        Self { all: export::tree_of(artifacts), in_workspace, digest: OnceLock::new() }
+    }
+
+    pub(super) fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| {
+            Digest::of([self.all.digest().0, self.in_workspace.digest().0].concat())
+        })
     }
 }
 
-pub(super) async fn files(run: &Arc<RunContext>, job: usize, snapshot: &Arc<Snapshot>) -> Files {
+/// Warnings go to the run with `key`.
+pub(super) async fn files(run: &Arc<Plan>, job: usize, view: &View, key: Option<RunKey>) -> Files {
     let plain = Files {
-        workspace: snapshot.tree.clone(),
+        workspace: view.tree.clone(),
         artifacts: Arc::default(),
-        contents: snapshot.clone(),
+        contents: view.snapshot.clone(),
     };
     if run.kept.iter().all(|kept| kept.get().is_none()) {
         return plain;
     }
-    let (run, snapshot) = (run.clone(), snapshot.clone());
-    blocking(move || with_artifacts(&run, job, &snapshot)).await.unwrap_or(plain)
+    let (run, view) = (run.clone(), view.clone());
+    blocking(move || with_artifacts(&run, job, view, key)).await.unwrap_or(plain)
 }
 
-fn with_artifacts(run: &RunContext, job: usize, snapshot: &Arc<Snapshot>) -> Option<Files> {
+fn with_artifacts(
+    run: &Plan,
+    job: usize,
+    View { snapshot, tree, .. }: View,
+    key: Option<RunKey>,
+) -> Option<Files> {
     let dependencies = run.pipeline.graph.dependencies(job).into_iter();
     let makers: Vec<_> =
         dependencies.filter_map(|maker| Some((maker, run.kept[maker].get()?))).collect();
     makers.first()?;
-    warn_of_conflicts(run, &makers);
+    key.into_iter().for_each(|key| warn_of_conflicts(run, key, &makers));
 
     let (mut entries, mut stored) = (Vec::new(), HashSet::new());
     for (maker, kept) in &makers {
         let maker = &run.pipeline.jobs[*maker];
-        let dir = TreePath::new(format!("{}/{}", maker.stage, maker.name))
+        let dir = TreePath::new(format!("{}/{}", maker.stage, dir_name(&maker.name)))
             .expect("names are checked when parsed");
         for (path, node) in kept.all.entries() {
             entries.push((dir.join(path), node.clone()));
@@ -61,20 +77,14 @@ fn with_artifacts(run: &RunContext, job: usize, snapshot: &Arc<Snapshot>) -> Opt
         }
     }
     Some(Files {
-        workspace: Arc::new(
-            snapshot.tree.overlaid(makers.iter().map(|(_, kept)| &kept.in_workspace)),
-        ),
+        workspace: Arc::new(tree.overlaid(makers.iter().map(|(_, kept)| &kept.in_workspace))),
         artifacts: Arc::new(Tree::new(entries)),
-        contents: Arc::new(Either {
-            snapshot: snapshot.clone(),
-            store: run.daemon.store.clone(),
-            stored,
-        }),
+        contents: Arc::new(Either { snapshot, store: run.daemon.store.clone(), stored }),
     })
 }
 
 /// Warns once for each pair of jobs that made the same path differently, in no set order.
-fn warn_of_conflicts(run: &RunContext, makers: &[(usize, &Kept)]) {
+fn warn_of_conflicts(run: &Plan, key: RunKey, makers: &[(usize, &Kept)]) {
     let mut latest: HashMap<&TreePath, (usize, &Node)> = HashMap::new();
     let mut compared = HashSet::new();
     for &(maker, kept) in makers {
@@ -86,10 +96,11 @@ fn warn_of_conflicts(run: &RunContext, makers: &[(usize, &Kept)]) {
                 && !run.pipeline.graph.dependencies(maker).contains(&earlier)
             {
                 let [earlier, later] = [earlier, maker].map(|job| &run.pipeline.jobs[job].name);
-                run.warn(&format!(
+                let message = format!(
                     "jobs `{earlier}` and `{later}` both made {path}, with different contents; /workspace gets \
                      that of `{later}`, and /artifacts has both"
-                ));
+                );
+                drop(run.daemon.store.add_warning(key, run.environment.redactor.text(&message)));
             }
         }
     }

@@ -19,6 +19,16 @@ const READ_SIZE: usize = 128 << 10;
 const BATCH_SIZE: usize = 1 << 20;
 const BATCH_TIME: Duration = Duration::from_millis(10);
 
+/// Whose log it is.
+#[derive(Clone)]
+pub(super) struct Log {
+    pub run: Arc<RunContext>,
+    pub job: usize,
+    pub attempt: u32,
+    /// Counted from 1, and 0 for the job itself.
+    pub service: u32,
+}
+
 struct Pipe {
     reader: Pin<Box<dyn AsyncRead + Send>>,
     buffer: Vec<u8>,
@@ -42,9 +52,13 @@ impl Pipe {
 pub(super) struct TooLong(bytesize::ByteSize);
 
 /// Returns when both pipes have ended and all is on disk.
-pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) -> Result<()> {
-    let mut writer =
-        run.daemon.store.log_writer(run.key, job as u32, run.caller.config.limits.log.as_u64());
+pub(super) async fn store(Log { run, job, attempt, service }: Log, streams: Streams) -> Result<()> {
+    let mut writer = run.daemon.store.log_writer(
+        contd_store::JobKey { run: run.key, job: job as u32 },
+        attempt,
+        service,
+        run.caller.config.limits.log.as_u64(),
+    );
     let [mut stdout, mut stderr] = [streams.stdout, streams.stderr].map(|reader| Pipe {
         reader,
         buffer: Vec::with_capacity(READ_SIZE),
@@ -52,7 +66,10 @@ pub(super) async fn store(run: Arc<RunContext>, job: usize, streams: Streams) ->
     });
     let mut batch: Vec<(Stream, RedactedBytes)> = Vec::new();
     let (mut batch_size, mut due) = (0, Instant::now());
-    let most = run.pipeline.jobs[job].confinement.bounds().map_or(u64::MAX, |bounds| bounds.log);
+    let most = run.pipeline.jobs[job]
+        .container()
+        .and_then(|job| job.confinement.bounds())
+        .map_or(u64::MAX, |bounds| bounds.log);
     let mut room = Some(most);
     while let Some(left) = room
         && (stdout.redactor.is_some() || stderr.redactor.is_some())

@@ -84,6 +84,18 @@ impl<'a> Watchdog<'a> {
         }
     }
 
+    /// Drops `work` at the first reason to stop.
+    pub(super) async fn guard<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> Result<T, Setback> {
+        tokio::select! {
+            biased;
+            halt = self.halt() => Err(halt.setback()),
+            done = work => Ok(done?),
+        }
+    }
+
     /// Waits for a reason to cut a grace period short.
     pub(super) async fn out_of_patience(&mut self) {
         tokio::select! {

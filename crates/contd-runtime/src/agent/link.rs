@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::{Buf, Bytes};
-use contd_core::pipeline::{ArtifactRule, WORKSPACE};
+use contd_core::pipeline::{ArtifactRule, Ready, WORKSPACE};
 use contd_core::record::Stream;
-use contd_core::tree::{Node, TreePath};
+use contd_core::tree::{Contents, Node, TreePath};
 use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -15,11 +15,13 @@ use tokio::task::JoinSet;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use tokio_util::io::StreamReader;
 
-use super::protocol::{self, CHUNK, Kind, Reply, Request};
+use super::protocol::{CHUNK, Kind, Reply, Request};
+use crate::cache::Layout;
 use crate::init::{Identity, Setup};
 use crate::{
-    Command, Exit, Files, Found, FoundKind, GONE, Signal, Streams, Visitor, blocking, lock,
+    Command, Control, Exit, Files, Found, FoundKind, GONE, Probed, Streams, Visitor, blocking, lock,
 };
+use contd_core::shell::frame;
 
 /// Messages that wait in each direction.
 const QUEUE: usize = 8;
@@ -65,41 +67,60 @@ impl Link {
         }
     }
 
-    pub(crate) async fn put(&mut self, files: Files) -> Result<()> {
-        let mut trees = vec![(WORKSPACE, files.workspace), ("/output", Arc::default())];
-        trees.extend(
-            (!files.artifacts.entries().is_empty()).then_some(("/artifacts", files.artifacts)),
-        );
-        let (count, mut target) =
-            (trees.len(), BufWriter::with_capacity(CHUNK, Queue(self.requests.clone())));
-        let sending = blocking(move || {
-            for (dir, tree) in trees {
-                let entries = tree.entries().to_vec();
-                target.write_all(&protocol::encode(&Request::Put {
-                    dir: dir.to_owned(),
-                    entries,
+    pub(crate) async fn put(
+        &mut self,
+        Files { workspace, artifacts, contents }: Files,
+        cache: Option<Layout>,
+    ) -> Result<()> {
+        let mut trees = vec![("/output", Arc::default())];
+        trees.extend((!artifacts.entries().is_empty()).then_some(("/artifacts", artifacts)));
+        if let Some(layout) = cache {
+            self.send(&Request::Sync { layout, entries: workspace.entries().to_vec() }).await?;
+            let Reply::Wants(places) = self.receive().await? else { return Err(out_of_turn()) };
+            let contents = contents.clone();
+            self.stream(1, move |target| {
+                places
+                    .iter()
+                    .filter_map(|&place| workspace.entries().get(place))
+                    .try_for_each(|entry| copy(entry, &*contents, target))
+            })
+            .await?;
+        } else {
+            trees.push((WORKSPACE, workspace));
+        }
+        self.stream(trees.len(), move |target| {
+            trees.iter().try_for_each(|(dir, tree)| {
+                target.write_all(&frame(&Request::Put {
+                    dir: (*dir).to_owned(),
+                    entries: tree.entries().to_vec(),
                 })?)?;
-                for (path, node) in tree.entries() {
-                    if let Node::File { digest, size, .. } = node
-                        && files.contents.open(digest, *size)?.copy_to(&mut target)? != *size
-                    {
-                        return Err(io::Error::other(format!(
-                            "the stored copy of {path} is cut short"
-                        )));
-                    }
-                }
-            }
-            target.flush()
-        });
-        match sending.await {
+                tree.entries().iter().try_for_each(|entry| copy(entry, &*contents, target))
+            })
+        })
+        .await
+    }
+
+    /// Has `write` send what blocks, and waits until the agent has done so many requests.
+    async fn stream(
+        &mut self,
+        requests: usize,
+        write: impl FnOnce(&mut BufWriter<Queue>) -> io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let mut target = BufWriter::with_capacity(CHUNK, Queue(self.requests.clone()));
+        match blocking(move || write(&mut target).and_then(|()| target.flush())).await {
             // The agent has hung up, and may have said why.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             sent => sent.context("cannot fill the job's directory")?,
         }
-        for _ in 0..count {
+        for _ in 0..requests {
             self.expect_done().await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn save_cache(&mut self) -> Result<()> {
+        self.send(&Request::SaveCache).await?;
+        self.expect_done().await
     }
 
     pub(crate) async fn exec(&mut self, command: Command) -> Result<Streams> {
@@ -115,15 +136,22 @@ impl Link {
         Ok(Streams { stdout, stderr })
     }
 
-    pub(crate) async fn signal(&mut self, signal: Signal) -> Result<()> {
-        self.send(&Request::Signal(signal)).await
+    pub(crate) async fn control(&mut self, control: Control) -> Result<()> {
+        self.send(&Request::Control(control)).await
+    }
+
+    pub(crate) async fn probe(&mut self, ready: &Ready) -> Result<Probed> {
+        self.control(Control::Probe(ready.clone())).await?;
+        let Reply::Event(probed) = self.receive().await? else { return Err(out_of_turn()) };
+        Ok(probed)
     }
 
     /// It is safe to cancel.
     pub(crate) async fn wait(&mut self) -> Result<Exit> {
-        match self.receive().await? {
-            Reply::Exited(exit) => Ok(exit),
-            _ => Err(out_of_turn()),
+        loop {
+            if let Reply::Event(Probed::Exited(exit)) = self.receive().await? {
+                return Ok(exit);
+            }
         }
     }
 
@@ -134,16 +162,19 @@ impl Link {
         visit: &mut Visitor<'_>,
     ) -> Result<()> {
         let request = Request::Collect(rules.iter().map(|rule| rule.written.clone()).collect());
-        Queue(self.requests.clone()).write_all(&protocol::encode(&request)?).context(GONE)?;
+        Queue(self.requests.clone()).write_all(&frame(&request)?).context(GONE)?;
         loop {
-            let (in_output, path, matched, kind) = match checked(self.replies.blocking_recv())? {
-                Reply::Found { in_output, path, rules, kind } => (in_output, path, rules, kind),
-                Reply::Done => return Ok(()),
-                _ => return Err(out_of_turn()),
-            };
+            let (in_output, path, modified, matched, kind) =
+                match checked(self.replies.blocking_recv())? {
+                    Reply::Found { in_output, path, modified, rules, kind } => {
+                        (in_output, path, modified, rules, kind)
+                    }
+                    Reply::Done => return Ok(()),
+                    _ => return Err(out_of_turn()),
+                };
             let path = TreePath::new(path).ok_or_else(out_of_turn)?;
             ensure!(matched.iter().all(|&rule| rule < rules.len()), out_of_turn());
-            let found = Found { in_output, path: &path, rules: &matched };
+            let found = Found { in_output, path: &path, modified, rules: &matched };
             match kind {
                 Kind::Dir { mode } => visit(found, FoundKind::Dir { mode: mode & 0o777 })?,
                 Kind::Link { target } => visit(found, FoundKind::Link { target })?,
@@ -161,7 +192,7 @@ impl Link {
     }
 
     async fn send(&mut self, request: &Request) -> Result<()> {
-        self.requests.send(protocol::encode(request)?).await.map_err(|_| anyhow!(GONE))
+        self.requests.send(frame(request)?).await.map_err(|_| anyhow!(GONE))
     }
 
     async fn receive(&mut self) -> Result<Reply> {
@@ -170,6 +201,21 @@ impl Link {
 
     async fn expect_done(&mut self) -> Result<()> {
         matches!(self.receive().await?, Reply::Done).then_some(()).ok_or_else(out_of_turn)
+    }
+}
+
+fn copy(
+    (path, node): &(TreePath, Node),
+    contents: &dyn Contents,
+    target: &mut impl Write,
+) -> io::Result<()> {
+    match node {
+        Node::File { digest, size, .. }
+            if contents.open(digest, *size)?.copy_to(target)? != *size =>
+        {
+            Err(io::Error::other(format!("the stored copy of {path} is cut short")))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -201,7 +247,7 @@ async fn route(output: impl AsyncRead + Unpin, replies: mpsc::Sender<Reply>, out
                 }
             }
             reply => {
-                if matches!(reply, Reply::Exited(_)) {
+                if matches!(reply, Reply::Event(Probed::Exited(_))) {
                     *lock(&outputs) = None;
                 }
                 let _ = replies.send(reply).await;

@@ -11,7 +11,7 @@ mod serve;
 
 pub(crate) use link::Link;
 pub(crate) use program::Program;
-pub(crate) use serve::{PRIVATE_DIR, run};
+pub(crate) use serve::{PRIVATE_DIR, STATE_DIR, run};
 
 /// The argument after [`crate::HELPER_COMMAND`] that makes the binary the agent.
 pub(crate) const STAGE: &str = "agent";

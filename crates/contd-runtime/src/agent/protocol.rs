@@ -1,14 +1,13 @@
 //! What the daemon and an agent say to each other: MessagePack, each message behind its length.
 
-use std::io;
-
 use bytes::Bytes;
 use contd_core::record::Stream;
 use contd_core::tree::{Node, TreePath};
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Layout;
 use crate::init::{Identity, Setup};
-use crate::{Command, Exit, Signal};
+use crate::{Command, Control, Probed};
 
 /// The most bytes of a log or a file in one message.
 pub(super) const CHUNK: usize = 128 << 10;
@@ -21,8 +20,15 @@ pub(super) enum Request {
         dir: String,
         entries: Vec<(TreePath, Node)>,
     },
+    /// For a job with a cache, in place of a `Put` of its workspace. The agent answers with what it
+    /// `Wants`, whose bytes then follow.
+    Sync {
+        layout: Layout,
+        entries: Vec<(TreePath, Node)>,
+    },
+    SaveCache,
     Exec(Command),
-    Signal(Signal),
+    Control(Control),
     /// The artifact rules, as written.
     Collect(Vec<String>),
 }
@@ -33,11 +39,14 @@ pub(super) enum Reply {
     Ready(Identity),
     Done,
     Output(Stream, Bytes),
-    Exited(Exit),
+    Event(Probed),
+    /// Some of the files, by their places among the entries.
+    Wants(Vec<usize>),
     /// A file is followed by its bytes, as `Data`.
     Found {
         in_output: bool,
         path: Bytes,
+        modified: contd_fs::Moment,
         rules: Vec<usize>,
         kind: Kind,
     },
@@ -50,12 +59,4 @@ pub(super) enum Kind {
     Dir { mode: u32 },
     File { mode: u32, size: u64 },
     Link { target: Vec<u8> },
-}
-
-pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; 4];
-    rmp_serde::encode::write_named(&mut frame, message).map_err(io::Error::other)?;
-    let length = u32::try_from(frame.len() - 4).map_err(io::Error::other)?;
-    frame[..4].copy_from_slice(&length.to_be_bytes());
-    Ok(frame)
 }

@@ -1,7 +1,7 @@
 //! The agent itself: an [`Init`] that also writes the job's files and reads its artifacts.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, BufWriter, PipeReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,13 +13,18 @@ use contd_core::record::Stream;
 use contd_core::tree::{Node, TreePath};
 use contd_fs::{Attributes, Dir, Owner};
 
-use super::protocol::{self, CHUNK, Kind, Reply, Request};
+use super::protocol::{CHUNK, Kind, Reply, Request};
+use crate::cache::{Cache, ELSEWHERE, Layout};
 use crate::init::{self, Identity, Init, Meter, Setup};
-use crate::{Exit, FoundKind, collect};
+use crate::{Exit, FoundKind, Probed, collect};
+use contd_core::shell::frame;
 
 /// For root alone. It holds the agent's program, and a writable twin of each directory that the
 /// job gets read-only.
 pub(crate) const PRIVATE_DIR: &str = "/dev/contd/private";
+
+/// In [`PRIVATE_DIR`], where the state of the job's cache is, if it has one.
+pub(crate) const STATE_DIR: &str = "cache";
 
 struct Line {
     requests: BufReader<File>,
@@ -34,7 +39,7 @@ impl Line {
     }
 
     fn send(&mut self, reply: &Reply) -> io::Result<()> {
-        self.replies.write_all(&protocol::encode(reply)?)
+        self.replies.write_all(&frame(reply)?)
     }
 }
 
@@ -49,7 +54,7 @@ pub(crate) fn run() -> Result<()> {
     let Err(error) = prepare(&setup).and_then(|(init, identity)| {
         let owner = Owner { uid: identity.uid, gid: identity.gid };
         line.send(&Reply::Ready(identity))?;
-        Agent { line: &mut line, init, owner, pipes: Vec::new(), exit: None }.serve()
+        Agent { line: &mut line, init, owner, pipes: Vec::new(), exit: None, cache: None }.serve()
     });
     line.send(&Reply::Failed(format!("{error:#}")))?;
     Ok(line.replies.flush()?)
@@ -68,7 +73,9 @@ fn prepare(setup: &Setup) -> Result<(Init, Identity)> {
     } else {
         // What the image has here is not the job's.
         for dir in [WORKSPACE, "/output"] {
-            let _ = contd_fs::remove_all(dir.as_ref());
+            if !Path::new(PRIVATE_DIR).join(STATE_DIR).exists() || dir != WORKSPACE {
+                let _ = contd_fs::remove_all(dir.as_ref());
+            }
             fs::create_dir_all(dir)?;
         }
         fs::create_dir_all("/tmp")?;
@@ -87,9 +94,10 @@ struct Agent<'a> {
     init: Init,
     owner: Owner,
     /// Those of the command that have not ended.
-    pipes: Vec<(Stream, PipeReader)>,
+    pipes: Vec<(Stream, File)>,
     /// Held back until the pipes are drained.
     exit: Option<Exit>,
+    cache: Option<Cache>,
 }
 
 impl Agent<'_> {
@@ -97,7 +105,7 @@ impl Agent<'_> {
         let mut buffer = vec![0; CHUNK];
         loop {
             if let Some(exit) = self.exit.take_if(|_| self.pipes.is_empty()) {
-                self.line.send(&Reply::Exited(exit))?;
+                self.line.send(&Reply::Event(Probed::Exited(exit)))?;
             }
             self.line.replies.flush()?;
             if !self.line.requests.buffer().is_empty() {
@@ -106,12 +114,17 @@ impl Agent<'_> {
             }
             let mut inputs: Vec<_> = self.pipes.iter().map(|(_, pipe)| pipe.as_fd()).collect();
             inputs.push(self.line.requests.get_ref().as_fd());
-            let (exit, mut ready) = self.init.wait(&inputs)?;
-            self.exit = self.exit.or(exit);
+            let (event, mut ready) = self.init.wait(&inputs)?;
+            match event {
+                Some(Probed::Exited(exit)) => self.exit = Some(exit),
+                Some(probed) => self.line.send(&Reply::Event(probed))?,
+                None => {}
+            }
             let has_request = ready.pop() == Some(true);
             for index in (0..ready.len()).rev().filter(|&index| ready[index]) {
                 let (stream, pipe) = &mut self.pipes[index];
-                match pipe.read(&mut buffer)? {
+                // A terminal's end reads as an error.
+                match pipe.read(&mut buffer).unwrap_or(0) {
                     0 => drop(self.pipes.remove(index)),
                     size => self
                         .line
@@ -126,17 +139,23 @@ impl Agent<'_> {
 
     fn handle(&mut self) -> Result<()> {
         match self.line.receive()? {
-            Request::Signal(signal) => {
-                self.init.signal(signal);
-                return Ok(());
+            Request::Control(control) => {
+                return Ok(self
+                    .init
+                    .control(control)
+                    .map_or(Ok(()), |probed| self.line.send(&Reply::Event(probed)))?);
             }
+            Request::Sync { layout, entries } => {
+                self.sync(layout, entries).context("cannot fill the job's cache")?
+            }
+            Request::SaveCache => self.cache.take().map_or(Ok(()), Cache::save)?,
             Request::Put { dir, entries } => {
                 self.put(&dir, &entries).with_context(|| format!("cannot fill {dir}"))?
             }
             Request::Exec(command) => {
                 self.pipes = [Stream::Stdout, Stream::Stderr]
                     .into_iter()
-                    .zip(self.init.start(&command)?)
+                    .zip(self.init.start(command)?.map(File::from))
                     .collect();
             }
             Request::Collect(rules) => self.collect(&rules)?,
@@ -154,6 +173,28 @@ impl Agent<'_> {
             Attributes { owner: self.owner, modified: Some(Attributes::a_moment_ago()) };
         Ok(contd_fs::write_streamed(&root, entries, &mut self.line.requests, Some(attributes))
             .map(drop)?)
+    }
+
+    fn sync(&mut self, layout: Layout, entries: Vec<(TreePath, Node)>) -> Result<()> {
+        let elsewhere = Dir::open(ELSEWHERE.as_ref())?;
+        let (tree, home) = (
+            contd_core::tree::Tree::new(entries).into(),
+            Dir::open(&Path::new(PRIVATE_DIR).join(STATE_DIR))?,
+        );
+        let cache = self.cache.insert(Cache::open(
+            layout,
+            Dir::open(WORKSPACE.as_ref())?,
+            &elsewhere,
+            home,
+        )?);
+        Ok(cache.fill(&tree, self.owner, &mut |root, missing, attributes| {
+            let place = |(path, _): &(TreePath, Node)| {
+                tree.entries().partition_point(|(other, _)| other < path)
+            };
+            self.line.send(&Reply::Wants(missing.iter().map(place).collect()))?;
+            self.line.replies.flush()?;
+            contd_fs::write_streamed(root, missing, &mut self.line.requests, Some(attributes))
+        })?)
     }
 
     fn collect(&mut self, rules: &[String]) -> Result<()> {
@@ -176,6 +217,7 @@ impl Agent<'_> {
                 self.line.send(&Reply::Found {
                     in_output,
                     path,
+                    modified: found.modified,
                     rules: found.rules.to_vec(),
                     kind,
                 })?;

@@ -11,8 +11,8 @@ use contd_core::pipeline::{Confinement, Network, Profile, WORKSPACE};
 use rustix::thread::CapabilitySet;
 
 use crate::CPU_PERIOD_MICROS;
-use crate::agent::PRIVATE_DIR;
-use crate::init::STANDARD_CAPABILITIES;
+use crate::agent::{PRIVATE_DIR, STATE_DIR};
+use crate::init::{STANDARD_CAPABILITIES, engine_profile};
 
 pub(super) fn agent_dir() -> String {
     format!("{PRIVATE_DIR}/agent")
@@ -49,7 +49,14 @@ pub(super) struct Plan {
     pub image_volumes: Vec<String>,
     pub confinement: Confinement,
     pub gets_artifacts: bool,
+    pub cache: Option<super::volumes::Names>,
+    /// The engine's socket, for a job that is to have it.
+    pub socket: Option<String>,
+    pub service_names: Vec<String>,
+    /// For a service, its job's container.
+    pub joins: Option<String>,
     pub is_cgroup_v2: bool,
+    pub is_podman: bool,
 }
 
 impl Plan {
@@ -74,7 +81,8 @@ impl Plan {
             cmd: Some(Vec::new()),
             user: Some("0:0".to_owned()),
             working_dir: Some("/".to_owned()),
-            hostname: (network != Network::Host).then(|| crate::HOSTNAME.to_owned()),
+            hostname: (network != Network::Host && self.joins.is_none())
+                .then(|| crate::HOSTNAME.to_owned()),
             // The image's values are for the job, which gets them from the agent.
             env: Some(
                 ["LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"]
@@ -109,6 +117,20 @@ impl Plan {
                 volume(&name, &format!("{PRIVATE_DIR}{dir}"), false),
             ]);
         }
+        let cached = [
+            WORKSPACE.to_owned(),
+            crate::cache::ELSEWHERE.to_owned(),
+            format!("{PRIVATE_DIR}/{STATE_DIR}"),
+        ];
+        mounts.extend(
+            self.cache.iter().flatten().zip(cached).map(|(name, dir)| volume(name, &dir, false)),
+        );
+        mounts.extend(self.socket.clone().map(|socket| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(socket),
+            target: Some(crate::ENGINE_SOCKET.to_owned()),
+            ..Default::default()
+        }));
         let is_privileged = profile == Profile::Privileged && self.engine_capabilities.is_none();
         let capabilities = self
             .engine_capabilities
@@ -120,6 +142,13 @@ impl Plan {
             Profile::Privileged if !is_privileged => &["seccomp=unconfined", "apparmor=unconfined"],
             _ => &[],
         };
+        let mut security_options: Vec<_> =
+            security_options.iter().map(|&option| option.to_owned()).collect();
+        // Podman takes a profile only as a file of its own machine.
+        security_options.extend(
+            (profile != Profile::Privileged && !self.is_podman)
+                .then(|| format!("seccomp={}", engine_profile())),
+        );
         let memory = resources.memory_bytes.map(u64::cast_signed);
         let network = match network {
             Network::Outbound => "bridge",
@@ -130,13 +159,18 @@ impl Plan {
             auto_remove: Some(true),
             init: Some(false),
             log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
-            network_mode: Some(network.to_owned()),
+            network_mode: Some(
+                self.joins.as_ref().map_or(network.to_owned(), |job| format!("container:{job}")),
+            ),
+            extra_hosts: self.joins.is_none().then(|| {
+                self.service_names.iter().map(|name| format!("{name}:127.0.0.1")).collect()
+            }),
             cgroupns_mode: self.is_cgroup_v2.then_some(HostConfigCgroupnsModeEnum::PRIVATE),
             privileged: Some(is_privileged),
             // The agent takes even these from a restricted job.
             cap_drop: (!is_privileged).then(|| vec!["ALL".to_owned()]),
             cap_add: (!is_privileged).then(|| capabilities.collect()),
-            security_opt: Some(security_options.iter().map(|&option| option.to_owned()).collect()),
+            security_opt: Some(security_options),
             readonly_rootfs: Some(profile == Profile::Restricted),
             tmpfs: Some(self.tmpfs()),
             mounts: Some(mounts),

@@ -10,7 +10,7 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, UploadToContainerOptions,
 };
-use contd_core::pipeline::{ArtifactRule, Profile};
+use contd_core::pipeline::{ArtifactRule, Profile, Ready};
 use futures_util::{TryStreamExt, future};
 use rustix::thread::CapabilitySet;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
@@ -19,8 +19,11 @@ use super::config::{self, Plan};
 use super::engine::{Engine, said};
 use super::objects::{Keeper, Owned, new_name};
 use crate::agent::{Link, Program};
+use crate::cache::CacheLease;
 use crate::init::{Identity, Setup};
-use crate::{Command, Exit, Facts, Files, Sandbox, Signal, Streams, Visitor, blocking, lock};
+use crate::{
+    Command, Control, Exit, Facts, Files, Probed, Sandbox, Streams, Visitor, blocking, lock,
+};
 
 /// A volume with the agent's program, which all of one daemon's containers mount.
 #[derive(Clone)]
@@ -78,6 +81,7 @@ async fn create(engine: &Engine, name: &str, body: ContainerCreateBody) -> Resul
 }
 
 pub(super) struct Container {
+    pub name: String,
     pub link: Link,
     _owned: Owned,
 }
@@ -152,7 +156,7 @@ impl Container {
             "" => error,
             complaint => error.context(complaint.to_owned()),
         })?;
-        Ok((Self { link, _owned: owned }, identity))
+        Ok((Self { name: plan.name.clone(), link, _owned: owned }, identity))
     }
 }
 
@@ -162,6 +166,7 @@ pub(super) struct DockerSandbox {
     /// The image's name, and its id when the container was made.
     pub image: (String, String),
     pub facts: Facts,
+    pub cache: Option<CacheLease>,
 }
 
 #[async_trait]
@@ -177,15 +182,23 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn put(&mut self, files: Files) -> Result<()> {
-        self.container.link.put(files).await
+        self.container.link.put(files, self.cache.as_ref().map(|lease| lease.layout.clone())).await
     }
 
     async fn exec(&mut self, command: Command) -> Result<Streams> {
         self.container.link.exec(command).await
     }
 
-    async fn signal(&mut self, signal: Signal) -> Result<()> {
-        self.container.link.signal(signal).await
+    async fn control(&mut self, control: Control) -> Result<()> {
+        self.container.link.control(control).await
+    }
+
+    async fn probe(&mut self, ready: &Ready) -> Result<Probed> {
+        self.container.link.probe(ready).await
+    }
+
+    async fn save_cache(&mut self) -> Result<()> {
+        if self.cache.is_some() { self.container.link.save_cache().await } else { Ok(()) }
     }
 
     async fn wait(&mut self) -> Result<Exit> {

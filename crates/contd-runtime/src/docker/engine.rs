@@ -32,6 +32,7 @@ pub(crate) struct Engine {
     /// Of the socket. An engine that was restarted may be of another version.
     stamp: Stamp,
     info: OnceCell<SystemInfo>,
+    is_podman: OnceCell<bool>,
 }
 
 impl Engines {
@@ -54,8 +55,13 @@ impl Engines {
             .context("the engine's socket must be an absolute path")?;
         let client = Docker::connect_with_unix(path, PATIENCE_SECONDS, API_DEFAULT_VERSION)?;
         let client = promptly(socket, client.negotiate_version()).await?;
-        let engine =
-            Arc::new(Engine { socket: socket.to_owned(), client, stamp, info: OnceCell::new() });
+        let engine = Arc::new(Engine {
+            socket: socket.to_owned(),
+            client,
+            stamp,
+            info: OnceCell::new(),
+            is_podman: OnceCell::new(),
+        });
         lock(&self.0).insert(socket.to_owned(), engine.clone());
         Ok(engine)
     }
@@ -77,9 +83,19 @@ impl Engines {
 }
 
 impl Engine {
-    /// Also shows that it answers now.
+    pub(super) async fn ping(&self) -> Result<()> {
+        promptly(&self.socket, self.client.ping()).await.map(drop)
+    }
+
+    pub(super) async fn is_podman(&self) -> Result<bool> {
+        let ask = async {
+            let parts = promptly(&self.socket, self.client.version()).await?.components;
+            anyhow::Ok(parts.iter().flatten().any(|part| part.name.contains("Podman")))
+        };
+        self.is_podman.get_or_try_init(|| ask).await.copied()
+    }
+
     pub(super) async fn info(&self) -> Result<&SystemInfo> {
-        promptly(&self.socket, self.client.ping()).await?;
         self.info.get_or_try_init(|| promptly(&self.socket, self.client.info())).await
     }
 

@@ -8,6 +8,7 @@ mod container;
 mod engine;
 mod objects;
 mod pull;
+mod volumes;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -25,9 +26,10 @@ use tokio_util::task::TaskTracker;
 
 use crate::images::{self, ARCHITECTURE, BadInput};
 use crate::init::Setup;
-use crate::{Facts, Fetch, Needs, Runtime, Sandbox, Spec, lock};
+use crate::{Caches, Entrypoint, Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec, lock};
 use config::Plan;
 use container::{Agent, Container, DockerSandbox};
+use contd_core::Digest;
 use engine::Engine;
 pub use engine::Engines;
 use objects::Keeper;
@@ -38,6 +40,7 @@ type LastPull = Arc<tokio::sync::Mutex<Option<SystemTime>>>;
 
 pub struct Docker {
     engines: Arc<Engines>,
+    caches: Arc<Caches>,
     keeper: Keeper,
     /// By the engine's socket.
     agents: Arc<tokio::sync::Mutex<HashMap<PathBuf, Agent>>>,
@@ -50,12 +53,13 @@ impl Docker {
     pub fn new(
         home: &contd_fs::Home,
         engines: Arc<Engines>,
+        caches: Arc<Caches>,
         ledger: Arc<dyn Ledger>,
         leftovers: Vec<EngineObject>,
     ) -> Self {
         let keeper = Keeper { home: home.id(), ledger, chores: TaskTracker::new() };
         keeper.recover(engines.clone(), leftovers);
-        Self { engines, keeper, agents: Arc::default(), pulls: Mutex::default() }
+        Self { engines, caches, keeper, agents: Arc::default(), pulls: Mutex::default() }
     }
 
     pub async fn has_image(&self, engine: &api::Engine, reference: &str) -> bool {
@@ -101,6 +105,12 @@ impl Docker {
     }
 }
 
+/// That of its manifest if it was pulled, and else its id.
+fn digest_of(image: &ImageInspect) -> Option<Digest> {
+    let pulled = image.repo_digests.iter().flatten().find_map(|named| named.split_once('@'));
+    pulled.map(|(_, digest)| digest).or(image.id.as_deref())?.parse().ok()
+}
+
 #[async_trait]
 impl Runtime for Docker {
     fn kind(&self) -> RuntimeKind {
@@ -117,6 +127,7 @@ impl Runtime for Docker {
             return Err(BadInput(message.to_owned()).into());
         }
         let engine = self.engines.of(&caller.engine).await?;
+        engine.ping().await?;
         let (info, resources) = (engine.info().await?, needs.confinement.resources);
         ensure!(
             info.os_type.as_deref() == Some("linux"),
@@ -136,6 +147,10 @@ impl Runtime for Docker {
         Ok(())
     }
 
+    async fn identify(&self, image: &str, caller: &Caller) -> Option<Digest> {
+        digest_of(&self.engines.image(&caller.engine, image).await?.1)
+    }
+
     async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>> {
         let engine = self.engines.of(&spec.caller.engine).await?;
         let image = self.resolve(&engine, &spec).await?;
@@ -145,20 +160,12 @@ impl Runtime for Docker {
             architecture == ARCHITECTURE,
             "the image is for {architecture}, and this machine is {ARCHITECTURE}"
         );
-        let id = image.id.context("the engine gave the image no id")?;
-        let digests = image.repo_digests.unwrap_or_default();
-        let digest = digests
-            .iter()
-            .find_map(|named| named.split_once('@'))
-            .map_or(id.as_str(), |(_, digest)| digest);
+        let (image_digest, id) =
+            (digest_of(&image), image.id.context("the engine gave the image no id")?);
+        let cache = self.caches.lease(self.kind(), &spec, Some(&id)).await?;
         let process = image.config.unwrap_or_default();
         let env = images::variables(process.env.iter().flatten());
-        let setup = Setup::new(
-            spec.confinement,
-            spec.user,
-            &process.user.unwrap_or_default(),
-            env.get("HOME").cloned(),
-        );
+        let setup = Setup::new(&spec, &process.user.unwrap_or_default(), env.get("HOME").cloned());
         let plan = Plan {
             name: objects::new_name()?,
             home: self.keeper.home.clone(),
@@ -167,6 +174,15 @@ impl Runtime for Docker {
             image_volumes: process.volumes.unwrap_or_default(),
             confinement: spec.confinement,
             gets_artifacts: spec.gets_artifacts,
+            cache: cache.as_ref().map(|lease| volumes::of(lease, &engine.socket)).transpose()?,
+            socket: spec.docker.then(|| engine.socket.display().to_string()),
+            service_names: spec.services.iter().map(|service| service.name.to_string()).collect(),
+            joins: if let Some(SharedNetwork::Container(job)) = spec.joins {
+                Some(job.clone())
+            } else {
+                None
+            },
+            is_podman: engine.is_podman().await?,
             is_cgroup_v2: engine.info().await?.cgroup_version
                 == Some(SystemInfoCgroupVersionEnum::_2),
         };
@@ -189,17 +205,27 @@ impl Runtime for Docker {
             Container::launch(&keeper, &target, plan, agent, setup).await
         });
         let (container, identity) = launch.await??;
-        let facts = Facts { image_digest: digest.parse().ok(), ..Facts::new(env, &identity) };
-        Ok(Box::new(DockerSandbox { container, engine, image: (spec.image.to_owned(), id), facts }))
+        let entrypoint = Entrypoint {
+            program: process.entrypoint.unwrap_or_default(),
+            arguments: process.cmd.unwrap_or_default(),
+            working_dir: process.working_dir.unwrap_or_default(),
+        };
+        let network = Some(SharedNetwork::Container(container.name.clone()));
+        let facts = Facts { image_digest, entrypoint, network, ..Facts::new(env, &identity) };
+        Ok(Box::new(DockerSandbox {
+            container,
+            engine,
+            image: (spec.image.to_owned(), id),
+            facts,
+            cache,
+        }))
     }
 
     async fn examine(&self, caller: &Caller) -> Vec<Finding> {
         let describe = async {
             let engine = self.engines.of(&caller.engine).await?;
             let version = engine.client.version().await.map_err(engine::said)?;
-            let name =
-                version.components.iter().flatten().next().map_or("Engine", |part| &part.name);
-            let name = if name == "Engine" { "Docker" } else { name };
+            let name = if engine.is_podman().await? { "Podman" } else { "Docker" };
             anyhow::Ok(format!(
                 "{name} {} at {}",
                 version.version.as_deref().unwrap_or_default(),

@@ -26,8 +26,10 @@ pub(super) struct Blueprint {
     /// Of the launch's binds and masks. A mount stays with a file when another takes its name.
     pub mounted: Vec<Option<Stamp>>,
     /// Keeps the layers from being removed.
-    pub image: Option<Arc<Image>>,
+    pub _image: Option<Arc<Image>>,
     pub namespace: Arc<Namespace>,
+    /// The network namespace of a service's job.
+    pub joins: Option<Arc<OwnedFd>>,
 }
 
 impl PartialEq for Blueprint {
@@ -45,6 +47,8 @@ pub(super) struct Container {
     /// Who the job's files are to belong to.
     pub owner: Owner,
     pub output: Dir,
+    /// If it has services.
+    pub network: Option<Arc<OwnedFd>>,
     pub channel: Channel,
     _cgroup: Cgroup,
     _relay: Option<Relay>,
@@ -60,7 +64,8 @@ impl Container {
         let resources = &blueprint.launch.setup.confinement.resources;
         let cgroup = blueprint.namespace.cgroups.create(resources, scratch)?;
         let scratch = scratch.reserve();
-        let socket = UnixStream::from_std(blueprint.namespace.spawn(&cgroup)?)?;
+        let socket =
+            UnixStream::from_std(blueprint.namespace.spawn(&cgroup, blueprint.joins.as_deref())?)?;
         let mut channel = Channel { socket, inbox: Inbox::default(), is_busy: false };
         let launch = blueprint.launch.clone();
         channel
@@ -82,6 +87,7 @@ impl Container {
                         identity,
                         owner,
                         output: channel.take_fd()?.into(),
+                        network: channel.take_fd().ok().map(Arc::new),
                         channel,
                         _cgroup: cgroup,
                         _relay: relay,
@@ -122,7 +128,7 @@ impl Channel {
                     bail!(message)
                 }
                 Some(reply) => {
-                    self.is_busy &= !matches!(reply, Reply::Exited(_));
+                    self.is_busy &= !matches!(reply, Reply::Event(crate::Probed::Exited(_)));
                     return Ok(reply);
                 }
                 None => self

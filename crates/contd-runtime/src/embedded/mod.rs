@@ -16,6 +16,7 @@ mod job_dir;
 
 mod namespace;
 mod net;
+mod own;
 mod pool;
 mod protocol;
 mod rootfs;
@@ -26,7 +27,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
-use contd_core::api::Caller;
+use contd_core::Digest;
+use contd_core::api::{Caller, Engine};
 use contd_core::inspect::Finding;
 use contd_core::pipeline::{Confinement, HOST_IMAGE, Network, Profile, is_root};
 use contd_core::record::RuntimeKind;
@@ -35,7 +37,7 @@ use contd_fs::{Home, Stamp};
 use crate::docker::Engines;
 use crate::images::Images;
 use crate::init::Setup;
-use crate::{Facts, Needs, Runtime, Sandbox, Spec};
+use crate::{Caches, Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec};
 use container::{Blueprint, Container};
 pub(crate) use helper::run_spawner;
 use job_dir::JobDir;
@@ -44,13 +46,14 @@ pub use namespace::Namespace;
 use pool::Pool;
 use protocol::Launch;
 use rootfs::Skeleton;
-use sandbox::EmbeddedSandbox;
+use sandbox::{EmbeddedSandbox, Place};
 
 const SUBORDINATE_IDS_REMEDY: &str = "Install `uidmap`, give yourself a range in /etc/subuid and /etc/subgid and run `contd daemon stop`";
 
 pub struct Embedded {
     namespace: Result<Arc<Namespace>>,
     images: Arc<Images>,
+    caches: Arc<Caches>,
     pool: Arc<Pool>,
     scratch: Arc<Scratch>,
     /// contd's own files, which `image: host` must not show.
@@ -61,12 +64,18 @@ pub struct Embedded {
 
 impl Embedded {
     /// Starts to remove what an earlier daemon left. `namespace` is from [`Namespace::enter`].
-    pub fn new(namespace: Result<Namespace>, home: &Home, engines: Arc<Engines>) -> Result<Self> {
+    pub fn new(
+        namespace: Result<Namespace>,
+        home: &Home,
+        engines: Arc<Engines>,
+        caches: Arc<Caches>,
+    ) -> Result<Self> {
         let scratch = Arc::new(Scratch::new(home.cache.join("jobs"))?);
         let has_many_ids = namespace.as_ref().is_ok_and(|namespace| namespace.has_many_ids);
         Ok(Self {
             namespace: namespace.map(Arc::new),
             images: Arc::new(Images::new(&home.cache, has_many_ids, scratch.clone(), engines)),
+            caches,
             probed: Default::default(),
             pool: Arc::new(Pool::new(scratch.clone())),
             scratch,
@@ -82,6 +91,15 @@ impl Embedded {
     /// Ends the sandboxes that were prepared ahead, and lets go of their images.
     pub fn drop_spares(&self) {
         self.pool.drop_spares();
+    }
+
+    /// Removes the job directories that no job uses, and the layers that no image has.
+    pub async fn clean_up(&self) -> std::io::Result<()> {
+        self.finish_cleaning().await;
+        self.pool.empty();
+        self.images.sweep().await?;
+        self.finish_cleaning().await;
+        Ok(())
     }
 
     /// Waits for the removals under way.
@@ -112,19 +130,24 @@ impl Embedded {
     pub async fn probe(&self) -> Result<()> {
         let probe = async {
             let confinement = Confinement { network: Network::None, ..Default::default() };
-            let skeleton =
-                self.scratch.skeleton(&Skeleton::new(Network::None, &net::Resolver::of_host()))?;
+            let skeleton = self.scratch.skeleton(&Skeleton::new(
+                Network::None,
+                &net::Resolver::of_host(),
+                &[],
+            ))?;
             let setup = Setup { confinement, ..Default::default() };
             let blueprint = Blueprint {
                 launch: Launch {
                     layers: vec![skeleton],
                     binds: Vec::new(),
                     masked: Vec::new(),
+                    writable: Vec::new(),
                     setup,
                 },
                 nameservers: Vec::new(),
                 mounted: Vec::new(),
-                image: None,
+                _image: None,
+                joins: None,
                 namespace: self.namespace()?.clone(),
             };
             let dir = JobDir::new(self.scratch.reserve())?;
@@ -203,10 +226,21 @@ impl Runtime for Embedded {
         Ok(())
     }
 
+    async fn identify(&self, image: &str, caller: &Caller) -> Option<Digest> {
+        Some(
+            self.images
+                .resolve(image, Fetch::Never, caller, Arc::new(|_, _| {}))
+                .await
+                .ok()?
+                .info
+                .digest,
+        )
+    }
+
     async fn create(&self, spec: Spec<'_>) -> Result<Box<dyn Sandbox>> {
         let namespace = self.namespace()?.clone();
         let resolver = net::Resolver::of_host();
-        let mut skeleton = Skeleton::new(spec.confinement.network, &resolver);
+        let mut skeleton = Skeleton::new(spec.confinement.network, &resolver, spec.services);
         let (mut layers, mut view, mut image) = (Vec::new(), host::View::default(), None);
         if spec.image == HOST_IMAGE {
             let hidden = [&self.private[..], &[spec.workspace.to_owned()]].concat();
@@ -222,26 +256,50 @@ impl Runtime for Embedded {
         layers.insert(0, self.scratch.skeleton(&skeleton)?);
         let env = image.as_ref().map_or(view.env, |image| image.env.clone());
         let image_user = image.as_ref().map_or("", |image| &image.user);
-        let setup = Setup::new(spec.confinement, spec.user, image_user, env.get("HOME").cloned());
-        let launch = Launch { layers, binds: view.binds, masked: view.masked, setup };
+        let setup = Setup::new(&spec, image_user, env.get("HOME").cloned());
+        let launch =
+            Launch { layers, binds: view.binds, masked: view.masked, writable: Vec::new(), setup };
         let stamp = |path| rustix::fs::stat(path).ok().as_ref().map(Stamp::of);
         let mounted = launch.binds.iter().chain(&launch.masked).map(stamp).collect();
-        let blueprint = Arc::new(Blueprint {
+        let (shown, hidden) = (launch.binds.clone(), launch.masked.clone());
+        let joins = if let Some(SharedNetwork::Namespace(network)) = spec.joins {
+            Some(network.clone())
+        } else {
+            None
+        };
+        let blueprint = Blueprint {
             launch,
             mounted,
             nameservers: resolver.nameservers,
-            image,
+            _image: image.clone(),
             namespace,
-        });
-        let mut lease = self.pool.lease(&spec, &blueprint).await?;
-        let image = blueprint.image.as_ref();
-        let facts = Facts {
-            image_digest: image.map(|image| image.info.digest),
-            notice: image.and_then(|image| image.staleness()),
-            shown: blueprint.launch.binds.clone(),
-            hidden: blueprint.launch.masked.clone(),
-            ..Facts::new(env, &lease.container().identity)
+            joins,
         };
-        Ok(Box::new(EmbeddedSandbox { lease, facts }))
+        let image_digest = image.as_ref().map(|image| image.info.digest);
+        let cache = self
+            .caches
+            .lease(self.kind(), &spec, image_digest.map(|digest| digest.hex()).as_deref())
+            .await?;
+        let engine = match &spec.caller.engine {
+            _ if !spec.docker => None,
+            Engine::Socket(socket) => Some(socket.as_path()),
+            Engine::Unavailable(reason) => anyhow::bail!("{reason}"),
+        };
+        let mut place = if cache.is_some() || engine.is_some() || spec.joins.is_some() {
+            Place::Own(own::Own::launch(blueprint, &self.scratch, cache, engine).await?)
+        } else {
+            Place::Pooled(self.pool.lease(&spec, &Arc::new(blueprint)).await?)
+        };
+        let container = place.container();
+        let facts = Facts {
+            image_digest,
+            notice: image.as_ref().and_then(|image| image.staleness()),
+            shown,
+            hidden,
+            entrypoint: image.map(|image| image.entrypoint.clone()).unwrap_or_default(),
+            network: container.network.clone().map(SharedNetwork::Namespace),
+            ..Facts::new(env, &container.identity)
+        };
+        Ok(Box::new(EmbeddedSandbox { place, facts }))
     }
 }

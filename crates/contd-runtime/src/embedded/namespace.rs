@@ -76,12 +76,15 @@ impl Namespace {
     }
 
     /// Forks a shim, and returns a non-blocking socket to it.
-    pub(super) fn spawn(&self, cgroup: &Cgroup) -> Result<UnixStream> {
+    pub(super) fn spawn(&self, cgroup: &Cgroup, network: Option<&OwnedFd>) -> Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         let (hierarchies, dirs): (Vec<_>, Vec<_>) = cgroup.open()?.into_iter().unzip();
-        let fds: Vec<_> =
-            [theirs.as_fd()].into_iter().chain(dirs.iter().map(AsFd::as_fd)).collect();
-        protocol::send(&self.spawner, &hierarchies, &fds).context(
+        let fds: Vec<_> = [theirs.as_fd()]
+            .into_iter()
+            .chain(dirs.iter().map(AsFd::as_fd))
+            .chain(network.map(AsFd::as_fd))
+            .collect();
+        protocol::send(&self.spawner, &(hierarchies, network.is_some()), &fds).context(
             "the process that starts sandboxes is gone; run `contd daemon stop` and try again",
         )?;
         ours.set_nonblocking(true)?;

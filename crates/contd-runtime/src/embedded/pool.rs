@@ -138,6 +138,12 @@ impl Pool {
         state.busy.values_mut().for_each(|busy| busy.put_off.clear());
     }
 
+    /// Gives up the idle directories too.
+    pub(super) fn empty(&self) {
+        self.drop_spares();
+        lock(&self.state).idle.clear();
+    }
+
     pub(super) fn close(&self) {
         self.drop_spares();
         let mut state = lock(&self.state);

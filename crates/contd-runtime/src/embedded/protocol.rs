@@ -16,10 +16,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::init::{Identity, Setup};
-use crate::{Command, Exit, Signal};
+use crate::{Command, Control, Probed};
 
-/// A shim's socket, and a directory for each cgroup hierarchy.
-const MAX_FDS: usize = 5;
+/// A shim's socket, a directory for each cgroup hierarchy, and a network to join.
+const MAX_FDS: usize = 6;
 
 /// All that makes one container differ from another, apart from its directories.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub(super) struct Launch {
     pub binds: Vec<PathBuf>,
     /// Paths within them to hide.
     pub masked: Vec<PathBuf>,
+    /// Paths of the sandbox, each with what to mount there.
+    pub writable: Vec<(PathBuf, PathBuf)>,
     pub setup: Setup,
 }
 
@@ -42,21 +44,21 @@ pub(super) enum Request {
         job_dir: PathBuf,
     },
     Exec(Command),
-    Signal(Signal),
+    Control(Control),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
     /// With the tun device.
     Network,
-    /// With `/output`. `owner` is the job's user by the daemon's numbers.
+    /// With `/output`, and its network namespace if it has services. `owner` is the job's user by the daemon's numbers.
     Ready {
         identity: Identity,
         owner: Owner,
     },
     /// With the read ends of stdout and stderr.
     Started,
-    Exited(Exit),
+    Event(Probed),
     Failed(String),
 }
 

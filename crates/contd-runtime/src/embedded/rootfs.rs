@@ -21,7 +21,11 @@ pub(super) struct Skeleton {
 }
 
 impl Skeleton {
-    pub(super) fn new(network: Network, resolver: &Resolver) -> Self {
+    pub(super) fn new(
+        network: Network,
+        resolver: &Resolver,
+        services: &[contd_core::pipeline::Service],
+    ) -> Self {
         let mut skeleton = Self::default();
         for dir in ["/dev", "/proc", "/sys", "/workspace", "/output", "/artifacts"] {
             skeleton.add(dir, Node::PARENT);
@@ -32,7 +36,9 @@ impl Skeleton {
             Network::Host => std::fs::read_to_string("/etc/hosts").unwrap_or_default(),
             _ => "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback".to_owned(),
         };
-        skeleton.add_file("/etc/hosts", format!("{hosts}\n127.0.1.1 {HOSTNAME}\n"));
+        let services: String =
+            services.iter().map(|service| format!("127.0.0.1 {}\n", service.name)).collect();
+        skeleton.add_file("/etc/hosts", format!("{hosts}\n127.0.1.1 {HOSTNAME}\n{services}"));
         skeleton.add_file("/etc/resolv.conf", resolver.file_for(network));
         skeleton
     }

@@ -37,6 +37,9 @@ pub(super) struct ImageConfig {
 struct Process {
     env: Option<Vec<String>>,
     user: Option<String>,
+    entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
+    working_dir: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,6 +89,11 @@ impl ImageConfig {
             },
             env: variables(process.iter().flat_map(|process| process.env.iter().flatten())),
             user: process.and_then(|process| process.user.clone()).unwrap_or_default(),
+            entrypoint: process.map_or_else(Default::default, |process| crate::Entrypoint {
+                program: process.entrypoint.clone().unwrap_or_default(),
+                arguments: process.cmd.clone().unwrap_or_default(),
+                working_dir: process.working_dir.clone().unwrap_or_default(),
+            }),
             layers: self.rootfs.diff_ids.clone(),
             origin,
         }

@@ -66,6 +66,7 @@ pub(crate) struct Image {
     pub info: ImageInfo,
     pub env: BTreeMap<String, String>,
     pub user: String,
+    pub entrypoint: crate::Entrypoint,
     /// Lowest first.
     layers: Vec<Digest>,
     origin: Origin,
@@ -192,6 +193,25 @@ impl Images {
         Ok(images)
     }
 
+    /// For each tag, when a job last used it, and its share of its layers' bytes. It blocks.
+    pub fn usage(&self) -> io::Result<Vec<(String, std::time::SystemTime, u64)>> {
+        let (images, mut layers) = (self.all_tagged()?, HashMap::new());
+        for layer in images.iter().flat_map(|image| &image.layers) {
+            layers
+                .entry(layer)
+                .or_insert_with(|| (contd_fs::disk_use(&self.layer_dir(layer)), 0))
+                .1 += 1;
+        }
+        let usage = images.iter().map(|image| {
+            let (name, shares) = (
+                &image.info.reference,
+                image.layers.iter().map(|layer| layers[layer].0 / layers[layer].1),
+            );
+            Ok((name.clone(), self.tag_file(name).metadata()?.modified()?, shares.sum()))
+        });
+        usage.collect()
+    }
+
     /// Layers that a job still uses go later.
     pub async fn remove(self: &Arc<Self>, reference: &str) -> Result<()> {
         match fs::remove_file(self.tag_file(&short_name(&parse(reference)?))) {
@@ -287,7 +307,17 @@ impl Images {
 
     fn stored(&self, reference: &Reference) -> Option<Arc<Image>> {
         let mut in_use = lock(&self.in_use);
-        let image = read_tag(&self.tag_file(&short_name(reference)))?;
+        let file = self.tag_file(&short_name(reference));
+        let image = read_tag(&file)?;
+        // For `usage`, which need not know the hour.
+        if file
+            .metadata()
+            .and_then(|file| file.modified())
+            .is_ok_and(|used| used.elapsed().is_ok_and(|age| age > DAY / 24))
+        {
+            let _ = fs::File::open(&file)
+                .and_then(|file| file.set_modified(std::time::SystemTime::now()));
+        }
         image
             .layers
             .iter()

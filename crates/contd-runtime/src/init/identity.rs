@@ -43,6 +43,13 @@ impl Identity {
     pub(crate) fn settle_in(&mut self, setup: &Setup) -> Result<()> {
         let Self { uid, gid, .. } = *self;
         self.groups.retain(|&group| is_mapped("gid_map", group));
+        // An engine's socket is open to one group.
+        self.groups.extend(
+            fs::metadata(crate::ENGINE_SOCKET)
+                .ok()
+                .filter(|socket| setup.has_engine && socket.mode() & 0o002 == 0)
+                .map(|socket| socket.gid()),
+        );
         if setup.confinement.is_restricted() {
             "/tmp".clone_into(&mut self.home);
             return Ok(());
@@ -114,7 +121,8 @@ fn resolve(spec: &str, passwd: &str, groups: &str) -> Result<Identity> {
         .filter(|row| group.is_none() && row[3].split(',').any(|member| Some(member) == field(0)));
     let groups = [gid].into_iter().chain(memberships.filter_map(|row| id(row[2]))).collect();
     // Podman makes up an account, with this home, where the image has none.
-    let home = field(5).filter(|&home| home != "/").unwrap_or(if uid == 0 { "/root" } else { SPARE_HOME });
+    let home =
+        field(5).filter(|&home| home != "/").unwrap_or(if uid == 0 { "/root" } else { SPARE_HOME });
     Ok(Identity { uid, gid, groups, home: home.to_owned() })
 }
 

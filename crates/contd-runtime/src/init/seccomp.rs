@@ -8,6 +8,8 @@ use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
+use serde_json::json;
+
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
 #[cfg(target_arch = "aarch64")]
@@ -86,6 +88,48 @@ const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6,
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
+
+/// Docker's default refuses these too, and its root may be the machine's.
+const DENIED_IN_AN_ENGINE: &[&str] = &[
+    "get_mempolicy",
+    "kcmp",
+    "lookup_dcookie",
+    "mbind",
+    "pidfd_getfd",
+    "process_madvise",
+    "set_mempolicy",
+    "set_mempolicy_home_node",
+    "sysfs",
+];
+
+/// The same rules as a profile for Docker. Its default has them for three architectures, and
+/// compiling those is a fifth of a container's start.
+pub(crate) fn engine_profile() -> String {
+    let allow = |names: &[&str], arguments| json!({"names": names, "action": "SCMP_ACT_ALLOW", "args": arguments});
+    let has_own_rule = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_socket, libc::SYS_socketpair];
+    let known = syscalls::Sysno::iter().filter(|call| call.id().cast_unsigned() <= NEWEST_KNOWN);
+    let plain = known
+        .filter(|call| ![DENIED, &has_own_rule].concat().contains(&call.id().into()))
+        .map(|call| call.name());
+    let mut rules = vec![
+        allow(
+            &plain.filter(|name| !DENIED_IN_AN_ENGINE.contains(name)).collect::<Vec<_>>(),
+            json!([]),
+        ),
+        allow(
+            &["clone"],
+            json!([{"index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": NEW_NAMESPACES, "valueTwo": 0}]),
+        ),
+        json!({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::ENOSYS}),
+    ];
+    rules.extend(SOCKET_FAMILIES.map(|family| {
+        allow(
+            &["socket", "socketpair"],
+            json!([{"index": 0, "op": "SCMP_CMP_EQ", "value": family}]),
+        )
+    }));
+    json!({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules}).to_string()
+}
 
 pub(super) fn filter() -> Vec<sock_filter> {
     let op = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };

@@ -1,64 +1,84 @@
-//! Starts a command's shell.
+//! Starts a command's process.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, PipeReader};
-use std::os::unix::fs::{PermissionsExt, chown, fchown};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use contd_core::script::TRACE_PATH;
 use rustix::process::Pid;
 
-use super::{DEFAULT_PATH, Init};
-use crate::{Command, kernel};
+use super::{DEFAULT_PATH, Init, extras};
+use crate::{Command, Input, Program, kernel};
 
 const PROGRAM_PATH: &str = "/dev/contd/script";
 
-pub(super) fn start(command: &Command, init: &Init) -> Result<(Pid, [PipeReader; 2])> {
-    let (uid, gid) = (Some(init.identity.uid), Some(init.identity.gid));
-    let shell = find(command.env.get("PATH").map_or("", String::as_str))?;
-    fs::write(PROGRAM_PATH, &command.program)?;
-    fs::write(TRACE_PATH, "")?;
-    chown(TRACE_PATH, uid, gid)?;
+/// `streams` are its standard three.
+pub(super) fn start(command: &Command, streams: [OwnedFd; 3], init: &Init) -> Result<Pid> {
+    let shell = || find_shell(&command.env).map(|shell| shell.display().to_string());
+    let words = match &command.program {
+        Program::Words(words) => words.clone(),
+        Program::Shell => vec![shell()?],
+        Program::Script(script) => {
+            fs::write(PROGRAM_PATH, script)?;
+            fs::write(TRACE_PATH, "")?;
+            chown(TRACE_PATH, Some(init.identity.uid), Some(init.identity.gid))?;
+            vec![shell()?, PROGRAM_PATH.to_owned()]
+        }
+    };
     // As under Docker, a missing working directory is created.
-    let working_dir = Path::new(&command.working_dir);
-    let missing: Vec<_> = working_dir.ancestors().take_while(|dir| !dir.exists()).collect();
-    missing
-        .iter()
-        .rev()
-        .try_for_each(|dir| fs::create_dir(dir).and_then(|()| chown(dir, uid, gid)))
+    extras::create_dirs(command.working_dir.as_ref(), &init.identity)
         .with_context(|| format!("cannot create the working directory {}", command.working_dir))?;
+    let mut process = process(&words, command, init)?;
+    let [stdin, stdout, stderr] = streams;
+    process.stdin(stdin).stdout(stdout).stderr(stderr);
+    if matches!(command.input, Input::Terminal(_)) {
+        kernel::take_terminal(&mut process);
+    }
+    spawn(process, command)
+}
 
-    let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-    // Fewer wake-ups for a job that prints a lot. Past the user's allowance it stays as it was.
-    let _ = rustix::pipe::fcntl_setpipe_size(&stdout, 256 << 10);
-    // So that the job can open /dev/stdout, whoever it runs as.
-    fchown(&stdout_end, uid, gid)?;
-    fchown(&stderr_end, uid, gid)?;
-    let mut process = std::process::Command::new(&shell);
-    process.arg(PROGRAM_PATH).env_clear().envs(&command.env).current_dir(working_dir);
-    process.stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
+/// Runs `words` beside `command`, as it runs, and with no output.
+pub(super) fn start_beside(words: &[String], command: &Command, init: &Init) -> Result<Pid> {
+    let mut process = process(words, command, init)?;
+    process.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    spawn(process, command)
+}
+
+fn process(words: &[String], command: &Command, init: &Init) -> Result<std::process::Command> {
+    let (program, arguments) =
+        words.split_first().context("there is nothing to run; give it a `command`")?;
+    let mut process = std::process::Command::new(program);
+    process.args(arguments).env_clear().envs(&command.env).current_dir(&command.working_dir);
     if init.confinement.resources.memory_bytes.is_some() {
         kernel::sacrifice_first(&mut process);
     }
     kernel::run_as(&mut process, &init.identity, init.can_set_groups);
+    Ok(process)
+}
+
+fn spawn(mut process: std::process::Command, command: &Command) -> Result<Pid> {
     let child = process.spawn().map_err(|error| {
         let hint = if error.kind() == io::ErrorKind::ArgumentListTooLong {
             "; a variable holds at most 128 KiB"
         } else {
             ""
         };
-        anyhow::anyhow!(
+        anyhow!(
             "cannot start {} in {}: {error}{hint}",
-            shell.display(),
+            process.get_program().display(),
             command.working_dir
         )
     })?;
-    Ok((Pid::from_child(&child), [stdout, stderr]))
+    Ok(Pid::from_child(&child))
 }
 
-fn find(path: &str) -> Result<PathBuf> {
+fn find_shell(env: &BTreeMap<String, String>) -> Result<PathBuf> {
+    let path = env.get("PATH").map_or("", String::as_str);
     let dirs = || {
         path.split(':')
             .chain(DEFAULT_PATH.split(':'))

@@ -3,6 +3,7 @@ CREATE TABLE runs (
     workspace BLOB NOT NULL,
     number    INTEGER NOT NULL,
     finished  INTEGER NOT NULL,
+    expired   INTEGER NOT NULL DEFAULT 0,
     summary   BLOB NOT NULL, -- RunSummary
     UNIQUE (workspace, number)
 ) STRICT;
@@ -24,6 +25,8 @@ CREATE TABLE journal (
     stream  INTEGER NOT NULL, -- 0 for an event, 1 for stdout, 2 for stderr
     size    INTEGER NOT NULL, -- of a frame, decompressed
     lines   INTEGER NOT NULL, -- line breaks in a frame
+    attempt INTEGER NOT NULL, -- of a frame, from 1
+    service INTEGER NOT NULL, -- 0 for the job's own frame, else its service's place from 1
     payload BLOB NOT NULL     -- an Event, or a zstd frame
 ) STRICT;
 CREATE INDEX journal_by_run ON journal (run);
@@ -55,3 +58,20 @@ CREATE TABLE engine_objects (
     name      TEXT NOT NULL,
     PRIMARY KEY (socket, is_volume, name)
 ) STRICT, WITHOUT ROWID;
+
+-- Results that can be reused, by a keyed hash of all that their job could see.
+CREATE TABLE results (
+    key BLOB PRIMARY KEY,
+    run INTEGER NOT NULL REFERENCES runs,
+    job INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What went into each job's last result, to tell why the next differs.
+CREATE TABLE ingredients (
+    name    BLOB PRIMARY KEY, -- a hash of the workspace and the job's name
+    payload BLOB NOT NULL
+) STRICT;
+
+-- The key of those hashes, so that none can be tried against a guessed secret elsewhere.
+CREATE TABLE salt (salt BLOB NOT NULL) STRICT;
+INSERT INTO salt VALUES (randomblob(32));

@@ -11,6 +11,8 @@ use crate::{engine, failure, terminal};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    #[command(flatten)]
+    runtime: crate::request::WhichRuntime,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
@@ -41,8 +43,11 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     findings.push(Finding::new("ssh", version("ssh", "-V", "only a `repo` over SSH needs it")));
 
     let works = |name: &str| findings.iter().any(|finding| finding.ok && finding.name == name);
-    let can_run = ["config", "daemon", "disk"].into_iter().all(works)
-        && (works("embedded") || works("docker"));
+    let has_runtime = args
+        .runtime
+        .kind()
+        .map_or_else(|| works("embedded") || works("docker"), |kind| works(&kind.to_string()));
+    let can_run = ["config", "daemon", "disk"].into_iter().all(works) && has_runtime;
     if args.json {
         terminal::print_json(&serde_json::json!({"ok": can_run, "findings": findings}))?;
     } else {

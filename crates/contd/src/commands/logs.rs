@@ -21,6 +21,12 @@ pub(super) struct Args {
     /// Start at the last N lines
     #[arg(short = 'n', long, value_name = "N")]
     tail: Option<u64>,
+    /// Print the log of this service of the job
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// Print only this attempt [default: all, one after the other]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
     /// Print each line as a JSON object with `stream` and `text`
     #[arg(long)]
     json: bool,
@@ -29,7 +35,16 @@ pub(super) struct Args {
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let mut log = context
         .client()?
-        .log(&context.run(&args.which)?, &args.job, args.tail, args.follow.follow)
+        .log(
+            &context.run(&args.which)?,
+            &args.job,
+            contd_client::LogPart {
+                tail: args.tail,
+                follow: args.follow.follow,
+                service: args.service,
+                attempt: args.attempt,
+            },
+        )
         .await?;
     let mut unfinished = [(Stream::Stdout, Vec::new()), (Stream::Stderr, Vec::new())];
     while let Some(Output::Log { stream, bytes, .. }) = log.try_next().await? {

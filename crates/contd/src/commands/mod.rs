@@ -5,11 +5,16 @@ mod cancel;
 mod daemon;
 mod doctor;
 mod events;
+mod explain;
+mod gc;
 mod image;
+mod init;
 mod inspect;
 mod logs;
+mod rerun;
 mod run;
 mod runs;
+mod shell;
 mod status;
 mod validate;
 mod wait;
@@ -32,8 +37,16 @@ pub(crate) struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Write a contd.yml for the project here
+    Init,
     /// Run the pipeline, or the named jobs and stages with their dependencies
     Run(run::Args),
+    /// Run the jobs of an earlier run again, on the files as they are now
+    Rerun(rerun::Args),
+    /// Open a shell in a fresh sandbox that is set up as a job's
+    Shell(shell::Args),
+    /// Have an AI provider find why a job failed
+    Explain(explain::Args),
     /// Check the pipeline and show its jobs in order
     Validate(validate::Args),
     /// Show what a job would see, without running it
@@ -55,6 +68,12 @@ enum Command {
     /// Pull, load, list and remove images
     #[command(subcommand)]
     Image(image::Command),
+    /// Free disk space: source copies, job directories, and all that is over the limits
+    Gc(gc::Args),
+    /// Print the JSON Schema of contd.yml, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Say what works on this machine, and how to mend what does not
     Doctor(doctor::Args),
     /// Run, ask or stop the daemon; other commands start it when they need it
@@ -71,6 +90,23 @@ impl Cli {
             Command::Validate(args) => validate::run(context, &args),
             Command::Inspect(args) => block_on(inspect::run(context, args)),
             Command::Doctor(args) => block_on(doctor::run(context, args)),
+            Command::Init => init::run(context),
+            Command::Rerun(args) => block_on(rerun::run(context, args)),
+            Command::Shell(args) => block_on(shell::run(context, args)),
+            Command::Explain(args) => block_on(explain::run(context, args)),
+            Command::Gc(args) => block_on(gc::run(context, args)),
+            Command::Schema => crate::terminal::print_json(&contd_core::pipeline::schema())
+                .map(|()| ExitCode::SUCCESS),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut <Self as clap::CommandFactory>::command(),
+                    "contd",
+                    &mut script,
+                );
+                crate::terminal::print(&script).map(|()| ExitCode::SUCCESS)
+            }
             Command::Status(args) => block_on(status::run(context, args)),
             Command::Runs(args) => block_on(runs::run(context, args)),
             Command::Wait(args) => block_on(wait::run(context, args)),

@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::style;
+use contd_core::pipeline::When;
 use serde_json::json;
 
 use crate::context::{Context, Loaded};
@@ -22,7 +23,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<ExitCode> {
         .into_iter()
         .map(|job| (&pipeline.jobs[job], pipeline.graph.waits_for_stages(job)));
     if args.json {
-        let jobs = jobs.map(|(job, _)| json!({"name": job.name, "stage": job.stage, "image": job.image, "needs": job.needs}));
+        let jobs = jobs.map(|(job, _)| json!({"name": job.name, "stage": job.stage, "image": job.container().map(|job| &job.image), "when": job.when, "needs": job.needs}));
         terminal::print_json(
             &json!({"valid": true, "config_digest": pipeline.digest, "jobs": jobs.collect::<Vec<_>>()}),
         )?;
@@ -33,7 +34,18 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<ExitCode> {
                 _ if follows_stages => "earlier stages".to_owned(),
                 _ => "-".to_owned(),
             };
-            [job.name.clone(), job.stage.clone(), job.image.to_string(), after]
+            let when = match job.when {
+                When::OnSuccess => "",
+                When::Always => " (always)",
+                When::OnFailure => " (on failure)",
+                When::Manual => " (manual)",
+            };
+            [
+                job.name.clone(),
+                job.stage.clone(),
+                job.container().map_or("(AI)", |job| &job.image).to_owned(),
+                after + when,
+            ]
         });
         let table = terminal::table(Some(["JOB", "STAGE", "IMAGE", "AFTER"]), rows);
         terminal::print(&format!("{table}\n{} {file} is valid.\n", style("✓").green()))?;

@@ -93,6 +93,10 @@ impl View for Board {
                     (row.state, row.duration_ms, row.log_end) = (state, duration_ms, Vec::new());
                     row.note = failure.as_deref().map(printable).unwrap_or_default();
                 }
+                EventKind::JobRetried { job, failure } if let Some(row) = self.row(&job) => {
+                    (row.log_end, row.note) =
+                        (Vec::new(), format!("again, as {}", printable(&failure)));
+                }
                 EventKind::CancelRequested => self.is_cancelling = true,
                 _ => {}
             },

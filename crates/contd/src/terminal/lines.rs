@@ -129,6 +129,14 @@ impl View for Lines {
             Output::Event(Event { kind: EventKind::JobFinished { job, .. }, .. }) => {
                 self.end(|name| name == job)
             }
+            Output::Event(Event { kind: EventKind::JobRetried { job, failure }, .. }) => {
+                self.end(|name| name == job);
+                self.printer.close_line();
+                self.add(
+                    (job, Stream::Stderr),
+                    format!("contd: {failure}; trying again\n").as_bytes(),
+                );
+            }
             _ => {}
         }
         self.printer.flush()

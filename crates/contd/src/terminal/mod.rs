@@ -1,10 +1,12 @@
 //! All that contd shows. Colour follows the terminal and `NO_COLOR`.
 
 mod board;
+mod findings;
 pub(crate) mod follow;
 mod lines;
 pub(crate) mod progress;
 mod region;
+pub(crate) mod shell;
 pub(crate) mod summary;
 
 use std::fmt::Display;
@@ -28,6 +30,11 @@ pub(crate) fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Something for the person, and not for a script that reads standard output.
+pub(crate) fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", style(message).for_stderr().dim());
 }
 
 pub(crate) fn warn(message: &str) {

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use console::style;
-use contd_client::{Client, RunRef};
-use contd_core::api::Output;
+use contd_client::{Client, LogPart, RunRef};
+use contd_core::api::{Output, Series};
 use contd_core::record::{JobRecord, JobState, Run, RunState};
 use futures_util::TryStreamExt;
 
-use super::{duration, paint, printable, shell_word, symbol, table};
+use super::{duration, findings, paint, printable, shell_word, symbol, table};
 use crate::context::Context;
 
 const TAIL_LINES: u64 = 15;
@@ -25,8 +25,30 @@ pub(crate) async fn print(
     let (summary, mut text) = (&run.summary, String::new());
     let target = RunRef { number: Some(summary.run), ..target.clone() };
     let failed: Vec<_> = run.jobs.iter().filter(|job| job.state.is_failure()).collect();
-    for job in failed.iter().take(if with_tails { MAX_TAILS } else { 0 }) {
+    if target.series == Series::Explanations {
+        let analysis = run.jobs.iter().find_map(|job| job.ai.as_ref()?.analysis.as_ref());
+        let failure = || {
+            failed
+                .first()
+                .and_then(|job| job.failure.as_deref())
+                .map_or(summary.state.to_string(), printable)
+        };
+        return super::print(&analysis.map_or_else(
+            || format!("No explanation: {}\n", failure()),
+            |analysis| findings::analysis("Cause", analysis),
+        ));
+    }
+    for job in failed
+        .iter()
+        .filter(|job| with_tails && !summary.expired && !job.allow_failure)
+        .take(MAX_TAILS)
+    {
         text += &tail(client, &target, job).await?;
+    }
+    for (job, analysis) in
+        run.jobs.iter().filter_map(|job| Some((job, job.ai.as_ref()?.analysis.as_ref()?)))
+    {
+        text += &findings::analysis(&format!("Findings of {}", job.name), analysis);
     }
     text += &table(None, run.jobs.iter().map(row));
     for job in &failed {
@@ -35,6 +57,7 @@ pub(crate) async fn print(
             paint(job.state, format!("{}:", job.name)),
             printable(job.failure.as_deref().unwrap_or_default())
         );
+        text += &job.tests.as_ref().map(findings::failed_tests).unwrap_or_default();
     }
     for warning in &summary.warnings {
         text += &format!("{} {}\n", style("warning:").yellow(), printable(warning));
@@ -51,7 +74,10 @@ pub(crate) async fn print(
     text += &paint(summary.state.into(), style(format!("Run {} {state}.", summary.run)).bold());
     let running = || run.jobs.iter().find(|job| job.state == JobState::Running);
     let last_started = || run.jobs.iter().rfind(|job| job.attempts > 0);
-    if let Some(job) = failed.first().copied().or_else(running).or_else(last_started) {
+    let culprit = failed.iter().find(|job| job.fails_the_run()).or(failed.first()).copied();
+    if summary.expired {
+        text += " Its logs and artifacts have expired.";
+    } else if let Some(job) = culprit.or_else(running).or_else(last_started) {
         let follow = if job.state == JobState::Running { " --follow" } else { "" };
         let name = format!(
             "{}{}",
@@ -63,24 +89,57 @@ pub(crate) async fn print(
             context.suggest(&format!("logs --run {}{follow} {name}", summary.run))
         );
     }
+    if summary.state == RunState::Failed && super::is_interactive() {
+        let next = format!(
+            "Next: {}, with --debug for a shell where it fails",
+            context.suggest("rerun --failed")
+        );
+        text += &format!("\n{}", style(next).dim());
+    }
     super::print(&(text + "\n"))
 }
 
 fn row(job: &JobRecord) -> [String; 4] {
-    let artifacts = (!job.artifacts.is_empty())
-        .then(|| style(super::count(job.artifacts.len(), "artifact")).dim().to_string());
+    let tests = job.tests.as_ref().map(|tests| {
+        let parts = [(tests.failed, "failed"), (tests.skipped, "skipped")]
+            .into_iter()
+            .filter(|&(count, _)| count > 0);
+        parts.fold(super::count(tests.total as usize, "test"), |text, (count, what)| {
+            format!("{text}, {count} {what}")
+        })
+    });
+    let notes = [
+        (job.allow_failure && job.state.is_failure()).then(|| "allowed".to_owned()),
+        job.reused_from.map(|run| format!("reused from run {run}")),
+        (job.attempts > 1).then(|| format!("{} attempts", job.attempts)),
+        tests,
+        (!job.artifacts.is_empty()).then(|| super::count(job.artifacts.len(), "artifact")),
+        job.miss.as_ref().map(|miss| format!("not reused: {}", printable(miss))),
+    ];
+    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(" · ");
     let time = job.duration_ms.map(|millis| format!("{:>6}", duration(millis)));
     [
         format!("{} {}", symbol(job.state), job.name),
         paint(job.state, job.state),
         time.unwrap_or_default(),
-        artifacts.unwrap_or_default(),
+        if notes.is_empty() { notes } else { style(notes).dim().to_string() },
     ]
 }
 
 async fn tail(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> {
-    let (mut pieces, mut log) =
-        (client.log(run, &job.name, Some(TAIL_LINES), false).await?, Vec::new());
+    let (mut pieces, mut log) = (
+        client
+            .log(
+                run,
+                &job.name,
+                LogPart {
+                    attempt: (job.attempts > 1).then_some(job.attempts),
+                    ..LogPart::tail(TAIL_LINES)
+                },
+            )
+            .await?,
+        Vec::new(),
+    );
     let mut line_length = 0;
     while let Some(Output::Log { bytes, .. }) = pieces.try_next().await? {
         // A line may be as long as the log, so only its start is kept.

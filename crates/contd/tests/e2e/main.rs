@@ -3,6 +3,7 @@
 //! Plain `cargo test` runs those that need only `image: host`. The ignored ones need images, an
 //! engine, servers, cgroups or more than one user id, which `scripts/test-real-parts.sh` provides.
 
+mod ai;
 mod api;
 mod conformance;
 mod daemon;

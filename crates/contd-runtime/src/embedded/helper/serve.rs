@@ -67,7 +67,10 @@ fn prepare(setup: &Setup, cgroup: Vec<(Hierarchy, Dir)>) -> Result<Init> {
     let init = Init::new(confinement, identity.clone(), meter)?;
     // A restricted job's /output is memory of this mount namespace, which the daemon has no path to.
     let output = Dir::open("/output".as_ref())?;
-    protocol::send(io::stdin(), &Reply::Ready { identity, owner }, &[output.as_fd()])?;
+    let network = setup.has_services.then(|| File::open("/proc/self/ns/net")).transpose()?;
+    let fds: Vec<_> =
+        [output.as_fd()].into_iter().chain(network.as_ref().map(AsFd::as_fd)).collect();
+    protocol::send(io::stdin(), &Reply::Ready { identity, owner }, &fds)?;
     Ok(init)
 }
 
@@ -114,14 +117,14 @@ fn pose_as(Owner { uid, gid }: Owner) -> Result<()> {
 fn serve(mut init: Init) -> Result<()> {
     let (daemon, mut inbox) = (io::stdin(), Inbox::default());
     loop {
-        let (exit, ready) = init.wait(&[daemon.as_fd()])?;
-        exit.map(|exit| reply(&Reply::Exited(exit))).transpose()?;
+        let (event, ready) = init.wait(&[daemon.as_fd()])?;
+        event.map_or(Ok(()), |event| reply(&Reply::Event(event)))?;
         if ready[0] {
             inbox.fill(&daemon)?;
         }
         while let Some(request) = inbox.take()? {
             match request {
-                Request::Exec(command) => match init.start(&command) {
+                Request::Exec(command) => match init.start(command) {
                     Ok(pipes) => protocol::send(
                         &daemon,
                         &Reply::Started,
@@ -129,7 +132,9 @@ fn serve(mut init: Init) -> Result<()> {
                     )?,
                     Err(error) => reply(&Reply::Failed(format!("{error:#}")))?,
                 },
-                Request::Signal(signal) => init.signal(signal),
+                Request::Control(control) => {
+                    init.control(control).map_or(Ok(()), |event| reply(&Reply::Event(event)))?
+                }
                 Request::Launch { .. } => bail!("the daemon spoke out of turn"),
             }
         }

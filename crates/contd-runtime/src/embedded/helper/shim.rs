@@ -28,10 +28,10 @@ use super::{interface, serve, spec};
 use crate::init::Setup;
 use crate::kernel;
 
-pub(super) fn run(socket: OwnedFd, cgroup: Vec<(Hierarchy, Dir)>) {
+pub(super) fn run(socket: OwnedFd, cgroup: Vec<(Hierarchy, Dir)>, joined: Option<OwnedFd>) {
     // From here on standard input is this sandbox's socket, and no longer the spawner's.
     if rustix::stdio::dup2_stdin(socket).is_ok()
-        && let Err(error) = launch(cgroup)
+        && let Err(error) = launch(cgroup, joined)
     {
         let _ = protocol::send(
             io::stdin(),
@@ -41,7 +41,7 @@ pub(super) fn run(socket: OwnedFd, cgroup: Vec<(Hierarchy, Dir)>) {
     }
 }
 
-fn launch(cgroup: Vec<(Hierarchy, Dir)>) -> Result<()> {
+fn launch(cgroup: Vec<(Hierarchy, Dir)>, joined: Option<OwnedFd>) -> Result<()> {
     kernel::set_ignored(Signal::SIGCHLD, false);
     let Request::Launch { launch, scratch, job_dir } = Inbox::default().receive(io::stdin())?
     else {
@@ -49,11 +49,14 @@ fn launch(cgroup: Vec<(Hierarchy, Dir)>) -> Result<()> {
     };
     unshare(CloneFlags::CLONE_NEWNS)?;
     let network = launch.setup.confinement.network;
-    if network != Network::Host {
+    if let Some(joined) = joined.as_ref().filter(|_| network != Network::Host) {
+        nix::sched::setns(joined, CloneFlags::CLONE_NEWNET)
+            .context("cannot join the job's network")?;
+    } else if network != Network::Host {
         unshare(CloneFlags::CLONE_NEWNET).context("cannot create a network namespace")?;
         interface::set_up_loopback()?;
     }
-    if network == Network::Outbound {
+    if network == Network::Outbound && joined.is_none() {
         let tun = interface::set_up_tun().context("cannot create the job's network device")?;
         protocol::send(io::stdin(), &Reply::Network, &[tun.as_fd()])?;
     }

@@ -76,12 +76,15 @@ fn serve() -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
 
     let mut inbox = Inbox::default();
-    while let Ok(hierarchies) = inbox.receive::<Vec<Hierarchy>>(io::stdin()) {
+    while let Ok((hierarchies, joins)) = inbox.receive::<(Vec<Hierarchy>, bool)>(io::stdin()) {
         // If anything fails the socket closes, which is how the daemon learns of it.
         let mut fds = inbox.take_all_fds().into_iter();
-        if let Some(socket) = fds.next().filter(|_| fds.len() == hierarchies.len()) {
+        if let Some(socket) =
+            fds.next().filter(|_| fds.len() == hierarchies.len() + usize::from(joins))
+        {
+            let network = joins.then(|| fds.next_back()).flatten();
             let cgroup = hierarchies.into_iter().zip(fds.map(Into::into)).collect();
-            let _ = kernel::fork(|| shim::run(socket, cgroup));
+            let _ = kernel::fork(|| shim::run(socket, cgroup, network));
         }
     }
     Ok(())

@@ -91,6 +91,7 @@ pub(super) fn config(launch: &Launch, job_dir: &Path) -> Value {
             mount(OWN_DIR, "tmpfs", &["nosuid", "nodev", "noexec", "mode=755", "size=16m"]),
         ]),
     }
+    mounts.extend(launch.writable.iter().map(|(at, source)| bind(at, source, &["bind"])));
     mounts.extend(launch.binds.iter().map(|path| shown(path)));
     let (masked, read_only) = if is_privileged { Default::default() } else { (MASKED, READ_ONLY) };
     let masked = masked.iter().map(Path::new).chain(launch.masked.iter().map(AsRef::as_ref));

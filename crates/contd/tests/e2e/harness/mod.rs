@@ -1,5 +1,6 @@
 pub(crate) mod engine;
 pub(crate) mod image;
+pub(crate) mod model;
 pub(crate) mod processes;
 
 use std::fs;

@@ -1,19 +1,19 @@
 //! Why a command failed, in words.
 
 use bytesize::ByteSize;
-use contd_core::pipeline::{Confinement, Job};
+use contd_core::pipeline::{Confinement, Container};
 use contd_core::redact::Redactor;
 use contd_core::script::{self, Culprit};
 use contd_runtime::{Exit, Limit};
 
-pub(super) fn describe(job: &Job, exit: &Exit, redactor: &Redactor) -> String {
+pub(super) fn describe(job: &Container, exit: &Exit, redactor: &Redactor) -> String {
     let failure = failed_command(job, exit, redactor);
     exit.limit.map_or(failure.clone(), |limit| {
         format!("{failure}: {}", describe_limit(limit, &job.confinement))
     })
 }
 
-fn failed_command(job: &Job, exit: &Exit, redactor: &Redactor) -> String {
+fn failed_command(job: &Container, exit: &Exit, redactor: &Redactor) -> String {
     const MAX_CHARS: usize = 200;
     let (lead, command) = match script::culprit(&job.script, &exit.trace, exit.code) {
         Some(Culprit::Command(command)) => ("", command),

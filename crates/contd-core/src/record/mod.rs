@@ -2,6 +2,8 @@
 //!
 //! All free text in them is [`Redacted`]. Job and stage names are keys, and stay as written.
 
+mod findings;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -9,9 +11,10 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::pipeline::{Confinement, Job, Visibility};
-use crate::redact::Redacted;
+use crate::pipeline::{Confinement, Job, Remote, Visibility};
+use crate::redact::{Redacted, Redactor};
 use crate::tree::{Node, TreePath};
+pub use findings::{AiRecord, AiUsage, Analysis, Confidence, Evidence, FailedTest, Tests};
 
 /// The `version` of the JSON form of [`Run`].
 pub const RECORD_VERSION: u32 = 1;
@@ -35,7 +38,22 @@ pub struct RunSummary {
     pub contd_version: String,
     pub config_digest: Digest,
     pub source: Source,
+    pub options: RunOptions,
     pub warnings: Vec<Redacted>,
+    /// Its logs and artifacts were removed, to keep the records within their bound.
+    pub expired: bool,
+}
+
+/// How a run was asked for, as far as `contd rerun` and `contd explain` must know.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunOptions {
+    /// The pipeline file, if `-f` named it.
+    pub file: Option<std::path::PathBuf>,
+    pub select: Vec<String>,
+    pub env: BTreeMap<String, Redacted>,
+    pub secret_file: Option<std::path::PathBuf>,
+    pub runtime: Option<RuntimeKind>,
+    pub parallelism: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,29 +76,53 @@ pub struct JobRecord {
     pub state: JobState,
     pub exit_code: Option<i32>,
     pub failure: Option<Redacted>,
+    pub allow_failure: bool,
     pub attempts: u32,
+    /// Of the attempts before the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_failures: Vec<Redacted>,
     pub reused: bool,
+    /// The run whose result this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused_from: Option<u64>,
+    /// Why a job with `inputs` ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub miss: Option<Redacted>,
     pub started_at: Option<Timestamp>,
     pub duration_ms: Option<u64>,
     pub runtime: Option<RuntimeKind>,
-    pub image: ImageRecord,
+    /// `None` for an AI job, as `policy` is.
+    pub image: Option<ImageRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceRecord>,
     /// What it ran on, if not the run's own source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<RemoteSource>,
     pub env: BTreeMap<String, Redacted>,
-    pub policy: Policy,
+    pub policy: Option<Policy>,
     pub usage: Usage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Tests>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ai: Option<Box<AiRecord>>,
     #[serde(default)]
     pub artifacts: Vec<ArtifactRecord>,
 }
 
 impl JobRecord {
     /// The record of a job that has not started.
-    pub fn queued(job: &Job, redactor: &crate::redact::Redactor) -> Self {
+    pub fn queued(job: &Job, redactor: &Redactor) -> Self {
+        let container = job.container();
+        let image = |name: &str| ImageRecord { reference: redactor.text(name), digest: None };
+        let services = container.iter().flat_map(|container| &container.services);
         Self {
             name: job.name.clone(),
             stage: job.stage.clone(),
-            kind: JobKind::Container,
+            kind: if container.is_some() { JobKind::Container } else { JobKind::Ai },
+            allow_failure: job.allow_failure,
+            earlier_failures: Vec::new(),
+            reused_from: None,
+            miss: None,
             state: JobState::Queued,
             exit_code: None,
             failure: None,
@@ -89,23 +131,45 @@ impl JobRecord {
             started_at: None,
             duration_ms: None,
             runtime: None,
-            image: ImageRecord { reference: redactor.text(&job.image), digest: None },
-            source: job.remote.as_ref().map(|remote| RemoteSource {
-                repo: redactor.text(&remote.shown()),
-                reference: redactor.text(&remote.reference),
-                revision: None,
-                digest: None,
-            }),
+            image: container.map(|container| image(&container.image)),
+            services: services
+                .map(|service| ServiceRecord {
+                    name: service.name.to_string(),
+                    image: image(&service.image),
+                })
+                .collect(),
+            source: container
+                .and_then(|container| container.remote.as_ref())
+                .map(|remote| RemoteSource::new(remote, redactor)),
             env: BTreeMap::new(),
-            policy: Policy {
-                confinement: job.confinement,
+            policy: container.map(|container| Policy {
+                confinement: container.confinement,
+                docker: container.docker,
                 user: None,
-                working_dir: redactor.text(&job.working_dir),
+                working_dir: redactor.text(&container.working_dir),
                 timeout_ms: millis(job.timeout),
-            },
+            }),
             usage: Usage::default(),
+            tests: None,
+            ai: job.ai().map(|ai| {
+                let (data_policy, limits, usage) = (ai.data_policy, ai.limits, AiUsage::default());
+                Box::new(AiRecord {
+                    provider: None,
+                    model: None,
+                    destination: None,
+                    data_policy,
+                    limits,
+                    usage,
+                    analysis: None,
+                })
+            }),
             artifacts: Vec::new(),
         }
+    }
+
+    /// Whether it makes its run fail.
+    pub fn fails_the_run(&self) -> bool {
+        self.state.is_failure() && !self.allow_failure
     }
 }
 
@@ -113,6 +177,7 @@ impl JobRecord {
 #[serde(rename_all = "snake_case")]
 pub enum JobKind {
     Container,
+    Ai,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +217,23 @@ pub struct RemoteSource {
     pub digest: Option<Digest>,
 }
 
+impl RemoteSource {
+    pub fn new(remote: &Remote, redactor: &Redactor) -> Self {
+        Self {
+            repo: redactor.text(&remote.shown()),
+            reference: redactor.text(&remote.reference),
+            revision: None,
+            digest: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceRecord {
+    pub name: String,
+    pub image: ImageRecord,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ImageRecord {
     #[serde(rename = "ref")]
@@ -164,6 +246,9 @@ pub struct ImageRecord {
 pub struct Policy {
     #[serde(flatten)]
     pub confinement: Confinement,
+    /// It has the container engine's socket.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub docker: bool,
     /// `uid:gid`, once the image is resolved.
     pub user: Option<Redacted>,
     pub working_dir: Redacted,
@@ -179,7 +264,7 @@ pub struct Usage {
 /// A file, link or directory that a job kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Artifact {
-    /// Whether it was made under `/output`. Its `path` then starts with `output`.
+    /// Whether its declared path is absolute: under `/output`, or an output of an AI job.
     pub in_output: bool,
     /// Its place in an export, and under `/artifacts/<stage>/<job>`.
     pub path: TreePath,
@@ -298,6 +383,11 @@ pub enum EventKind {
     RunStarted,
     JobStarted {
         job: String,
+    },
+    /// An attempt has failed, and another follows.
+    JobRetried {
+        job: String,
+        failure: Redacted,
     },
     JobFinished {
         job: String,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use contd_core::lock;
-use contd_runtime::{Fetch, Sandbox};
+use contd_runtime::{Fetch, Runtime, Sandbox, Spec};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::dispatcher::RunContext;
@@ -19,10 +19,21 @@ struct State {
     creating: HashMap<usize, AbortOnDropHandle<Option<Box<dyn Sandbox>>>>,
 }
 
+fn lead(plan: &Plan, job: usize) -> usize {
+    plan.runtime(job).map_or(0, Runtime::lead)
+}
+
 impl Ahead {
     pub(crate) fn new(plan: &Plan) -> Self {
-        let is_worth_it =
-            |&job: &usize| plan.runtime(job).lead() > 0 && plan.fetch == Fetch::IfMissing;
+        // Not for a job that may be reused or skipped, nor one that would hold its cache meanwhile.
+        let is_worth_it = |&index: &usize| {
+            let job = &plan.pipeline.jobs[index];
+            lead(plan, index) > 0
+                && plan.switches.fetch == Fetch::IfMissing
+                && plan.carried[index].is_none()
+                && job.when != contd_core::pipeline::When::OnFailure
+                && job.container().is_some_and(|job| job.cache.is_empty() && job.inputs.is_empty())
+        };
         let waiting = plan.pipeline.graph.order().into_iter().filter(is_worth_it).collect();
         Self(Mutex::new(State { waiting, creating: HashMap::new() }))
     }
@@ -53,14 +64,17 @@ impl Ahead {
 
     fn top_up(&self, run: &Arc<RunContext>) {
         let State { waiting, creating } = &mut *lock(&self.0);
-        while let Some(job) = waiting.pop_front_if(|job| creating.len() < run.runtime(*job).lead())
-        {
+        while let Some(job) = waiting.pop_front_if(|job| creating.len() < lead(run, *job)) {
             let run = run.clone();
             // An image that is missing may be one that an earlier job builds. Any failure is met
             // again, and reported, when the job is due.
             let create = async move {
-                let spec = run.spec(job, &run.workspace_source.snapshot, Fetch::Never);
-                run.runtime(job).create(spec).await.ok()
+                let spec = run.spec(
+                    job,
+                    run.pipeline.jobs[job].container()?,
+                    &run.sources.workspace().tree,
+                );
+                run.runtime(job)?.create(Spec { fetch: Fetch::Never, ..spec }).await.ok()
             };
             creating.insert(job, AbortOnDropHandle::new(tokio::spawn(create)));
         }

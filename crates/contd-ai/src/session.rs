@@ -1,0 +1,229 @@
+//! Answers a model's calls, and counts all that the limits bound. A provider only carries messages.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, anyhow, ensure};
+use contd_core::lock;
+use contd_core::record::AiUsage;
+use serde_json::Value;
+
+use crate::tools::{self, Call};
+use crate::{Outputs, Task, fetch};
+
+/// Answers of the model within one turn.
+const MAX_ROUNDS: u32 = 64;
+const MAX_LOG_CHARS: usize = 300;
+
+/// Takes a line for the job's log.
+pub type Log = Box<dyn Fn(String) + Send + Sync>;
+
+pub struct Session {
+    pub task: Task,
+    log: Log,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    usage: AiUsage,
+    /// As the provider counts them; else four bytes to the token.
+    tokens: u64,
+    rounds: u32,
+    outputs: Outputs,
+    /// By URL, so that a further page is no further request.
+    fetched: HashMap<String, String>,
+}
+
+/// One answer of the model.
+#[derive(Default)]
+pub(crate) struct Round {
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub bytes: usize,
+    /// It ran out of tokens in the middle.
+    pub is_cut_off: bool,
+}
+
+/// The error that stops a job at a limit.
+pub(crate) fn over(limit: &str, value: impl Display) -> anyhow::Error {
+    anyhow!("stopped at `limits.{limit}` of {value}; raise that in the job")
+}
+
+fn add<T: Default + std::ops::Add<Output = T>>(total: Option<T>, more: Option<T>) -> Option<T> {
+    match more {
+        Some(more) => Some(total.unwrap_or_default() + more),
+        None => total,
+    }
+}
+
+impl Session {
+    pub fn new(task: Task, log: Log) -> Arc<Self> {
+        Arc::new(Self { task, log, state: Mutex::default() })
+    }
+
+    pub fn usage(&self) -> AiUsage {
+        lock(&self.state).usage
+    }
+
+    pub fn outputs(&self) -> Outputs {
+        lock(&self.state).outputs.clone()
+    }
+
+    pub(crate) fn missing_outputs(&self) -> Vec<&str> {
+        let state = lock(&self.state);
+        let missing = self
+            .task
+            .outputs
+            .iter()
+            .filter(|output| !output.optional && !state.outputs.contains_key(&output.written));
+        missing.map(|output| output.written.as_str()).collect()
+    }
+
+    pub(crate) fn log(&self, line: &str) {
+        // Cutting first could leave half a secret that no longer matches.
+        let line = self.task.workspace.redactor.text(line).replace(char::is_control, " ");
+        (self.log)(line.chars().take(MAX_LOG_CHARS).chain(['\n']).collect());
+    }
+
+    pub(crate) fn tokens_left(&self) -> Result<u64> {
+        let limit = self.task.ai.limits.max_tokens;
+        limit
+            .checked_sub(lock(&self.state).tokens)
+            .filter(|&left| left > 0)
+            .ok_or_else(|| over("max_tokens", limit))
+    }
+
+    pub(crate) fn begin_turn(&self, message: &str) -> Result<()> {
+        self.tokens_left()?;
+        self.spend_context(message)?;
+        let mut state = lock(&self.state);
+        (state.rounds, state.usage.turns) = (0, state.usage.turns + 1);
+        Ok(())
+    }
+
+    pub(crate) fn count(&self, round: Round) -> Result<()> {
+        let (limits, state) = (&self.task.ai.limits, &mut *lock(&self.state));
+        let usage = &mut state.usage;
+        usage.input_tokens = add(usage.input_tokens, round.input_tokens);
+        usage.output_tokens = add(usage.output_tokens, round.output_tokens);
+        usage.cost = add(usage.cost, round.cost);
+        state.tokens += round
+            .output_tokens
+            .filter(|&tokens| tokens > 0)
+            .unwrap_or(round.bytes.div_ceil(4) as u64);
+        state.rounds += 1;
+        let own_limit = ", or the model's context length if that is what ran out";
+        ensure!(!round.is_cut_off, "{}{own_limit}", over("max_tokens", limits.max_tokens));
+        ensure!(state.tokens <= limits.max_tokens, over("max_tokens", limits.max_tokens));
+        if let Some((cost, budget)) = usage.cost.zip(limits.max_budget) {
+            ensure!(cost <= budget, over("max_budget", budget));
+        }
+        Ok(())
+    }
+
+    /// An error stops the job. What the model can mend is an answer like any other.
+    pub(crate) async fn call(self: &Arc<Self>, name: &str, arguments: Value) -> Result<String> {
+        self.tokens_left()?;
+        ensure!(
+            lock(&self.state).rounds < MAX_ROUNDS,
+            "stopped at the limit of {MAX_ROUNDS} rounds of tool calls in one turn; give the model a narrower task"
+        );
+        lock(&self.state).usage.tool_calls += 1;
+        let shown: Vec<_> = ["query", "path", "url"]
+            .iter()
+            .filter_map(|key| arguments.get(key)?.as_str())
+            .collect();
+        self.log(&format!("{name} {}", shown.join(" ")));
+        let answer = match Call::parse(name, arguments) {
+            Ok((Call::WriteOutput { path, content }, _)) => self.write(&path, &content)?,
+            Ok((Call::FetchUrl { url }, page)) => {
+                self.fetch(&url).await?.map(|text| page.of(&text))
+            }
+            Ok((call, page)) => {
+                let session = self.clone();
+                let read = move || {
+                    let workspace = &session.task.workspace;
+                    match call {
+                        Call::ReadFile { path } => workspace.read(&path).map(|text| page.of(&text)),
+                        Call::SearchText { query, path } => {
+                            tools::search(workspace, &query, path.as_deref())
+                                .map(|text| page.of(&text))
+                        }
+                        Call::ListPaths { path } => {
+                            tools::list(workspace, path.as_deref()).map(|text| page.of(&text))
+                        }
+                        Call::WriteOutput { .. } | Call::FetchUrl { .. } => {
+                            unreachable!("they are handled above")
+                        }
+                    }
+                };
+                tokio::task::spawn_blocking(read).await?.map_err(str::to_owned)
+            }
+            Err(problem) => Err(problem),
+        };
+        let answer = answer.unwrap_or_else(|problem| {
+            self.log(&format!("  refused: {problem}"));
+            format!("error: {}", self.task.workspace.redactor.text(&problem))
+        });
+        self.spend_context(&answer).map(|()| answer)
+    }
+
+    fn spend_context(&self, text: &str) -> Result<()> {
+        let (limit, usage) = (self.task.ai.limits.max_context_bytes, &mut lock(&self.state).usage);
+        ensure!(usage.context_bytes + text.len() as u64 <= limit, over("max_context_bytes", limit));
+        usage.context_bytes += text.len() as u64;
+        Ok(())
+    }
+
+    fn write(&self, path: &str, content: &str) -> Result<Result<String, String>> {
+        let (declared, limits) = (
+            || self.task.outputs.iter().map(|output| output.written.as_str()),
+            &self.task.ai.limits,
+        );
+        if !declared().any(|declared| declared == path) {
+            let allowed = declared().collect::<Vec<_>>().join(", ");
+            return Ok(Err(format!(
+                "that is not a declared output; you may write {}",
+                if allowed.is_empty() { "none" } else { &allowed }
+            )));
+        }
+        ensure!(
+            content.len() as u64 <= limits.max_artifact_bytes,
+            over("max_artifact_bytes", limits.max_artifact_bytes)
+        );
+        let outputs = &mut lock(&self.state).outputs;
+        ensure!(
+            outputs.contains_key(path) || (outputs.len() as u64) < limits.max_artifacts,
+            over("max_artifacts", limits.max_artifacts)
+        );
+        outputs.insert(path.to_owned(), self.task.workspace.redactor.text(content).to_string());
+        Ok(Ok(format!("wrote {path}")))
+    }
+
+    async fn fetch(&self, url: &str) -> Result<Result<String, String>> {
+        let task = &self.task;
+        if !fetch::is_named_in(&task.ai.prompt, url) {
+            return Ok(Err(
+                "only a URL that the task itself names, exactly, can be fetched".to_owned()
+            ));
+        }
+        {
+            let (limit, mut state) = (task.ai.limits.max_network_requests, lock(&self.state));
+            if let Some(text) = state.fetched.get(url) {
+                return Ok(Ok(text.clone()));
+            }
+            ensure!(state.usage.network_requests < limit, over("max_network_requests", limit));
+            state.usage.network_requests += 1;
+        }
+        let text = fetch::get(url, &task.caller)
+            .await
+            .map(|text| task.workspace.redactor.text(&text).to_string());
+        lock(&self.state)
+            .fetched
+            .extend(text.as_ref().ok().map(|text| (url.to_owned(), text.clone())));
+        Ok(text.map_err(|error| format!("{error:#}")))
+    }
+}

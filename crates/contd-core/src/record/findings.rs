@@ -1,0 +1,72 @@
+//! What an AI job concluded, and what a job's tests did.
+
+use serde::{Deserialize, Serialize};
+
+use crate::pipeline::{AiLimits, DataPolicy};
+use crate::redact::Redacted;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AiRecord {
+    /// These three are `None` if `config.toml` has no provider for the job.
+    pub provider: Option<Redacted>,
+    pub model: Option<Redacted>,
+    pub destination: Option<Redacted>,
+    pub data_policy: DataPolicy,
+    pub limits: AiLimits,
+    pub usage: AiUsage,
+    pub analysis: Option<Analysis>,
+}
+
+/// `None` where the provider did not say.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct AiUsage {
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub turns: u64,
+    pub tool_calls: u64,
+    pub context_bytes: u64,
+    pub network_requests: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Analysis {
+    /// If not, `summary` is the model's whole answer.
+    pub structured: bool,
+    pub summary: Redacted,
+    pub evidence: Vec<Evidence>,
+    pub next_checks: Vec<Redacted>,
+    pub confidence: Option<Confidence>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evidence {
+    pub path: Redacted,
+    pub line: Option<usize>,
+    pub quote: Redacted,
+    /// contd found the quotation at that line of that file.
+    pub verified: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tests {
+    pub total: u64,
+    pub failed: u64,
+    pub skipped: u64,
+    /// The first of those that failed.
+    pub failures: Vec<FailedTest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedTest {
+    pub name: Redacted,
+    pub message: Redacted,
+}

@@ -1,0 +1,261 @@
+//! One attempt at a container job.
+
+mod ahead;
+mod failure;
+mod junit;
+mod services;
+mod stage;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use contd_core::pipeline::Container;
+use contd_core::record::JobState;
+use contd_core::{lock, script};
+use contd_fs::Moment;
+use contd_runtime::{Command, Control, Exit, Limit, Program, Sandbox};
+use futures_util::FutureExt;
+
+use super::logs::{self, Log};
+use super::reuse::Ingredients;
+use super::watchdog::{Halt, Watchdog};
+use super::{Execution, Setback, artifacts};
+use crate::blocking;
+pub(crate) use ahead::Ahead;
+pub(crate) use stage::{Stage, settle};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(5);
+/// After SIGKILL, until a sandbox that does not answer is given up.
+const LAST_WAIT: Duration = Duration::from_secs(30);
+
+/// How a command ended.
+struct Ending {
+    exit: Exit,
+    halt: Option<Halt>,
+    /// It had no chance to finish what it was writing.
+    was_killed: bool,
+}
+
+impl Execution<'_> {
+    pub(super) async fn attempt_container(
+        &mut self,
+        container: &Container,
+        watchdog: &mut Watchdog<'_>,
+    ) -> Result<(), Setback> {
+        let waiting_for = Mutex::new(None);
+        let mut stage = watchdog.guard(self.prepare(container, &waiting_for)).await.map_err(
+            |mut setback| {
+                if let (JobState::TimedOut, Some(message), Some(what)) =
+                    (setback.state, &mut setback.message, &*lock(&waiting_for))
+                {
+                    message.insert_str(0, &format!("{what} was not ready: "));
+                }
+                setback
+            },
+        )?;
+        let (started, script) =
+            (Moment::this_tick(), Program::Script(script::program(&container.script)));
+        let command = stage.command(script);
+        let Ending { exit, halt, was_killed } =
+            self.run_command(&mut *stage.sandbox, command, watchdog).await?;
+        self.record.usage = exit.usage;
+        stage.is_cache_whole =
+            !was_killed && exit.limit != Some(Limit::Memory) && exit.code != 128 + 9;
+        let (stage, outcome) = match halt {
+            Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Log(_))) => {
+                (stage, Err(halt.setback()))
+            }
+            halt => {
+                let setback = self.judge(container, &exit, halt, &stage);
+                self.collect(stage, started, setback, watchdog).await
+            }
+        };
+        let is_final_failure = outcome.as_ref().is_err_and(|setback| setback.state.is_failure())
+            && self.is_last_attempt();
+        if self.run.switches.debug && is_final_failure && !self.job.allow_failure {
+            self.run.park(self.index, stage).await;
+        } else if let Err(error) = stage.close().await {
+            self.run
+                .warn(&format!("the cache of job `{}` was not saved: {error:#}", self.job.name));
+        }
+        outcome
+    }
+
+    async fn prepare(
+        &mut self,
+        container: &Container,
+        waiting_for: &Mutex<Option<String>>,
+    ) -> Result<Stage> {
+        let (run, index) = (self.run, self.index);
+        let mut creating = std::pin::pin!(async {
+            let view = run.view(container).await?;
+            let sandbox = match run.ahead.take(run, index).await {
+                Some(sandbox) => sandbox,
+                None => stage::create(run, index, container, &view).await?,
+            };
+            anyhow::Ok((view, sandbox))
+        });
+        // A sandbox that is ready at once saves a commit. Through a pull, the job reads as running.
+        let (view, sandbox) = match (&mut creating).now_or_never() {
+            Some(created) => created,
+            None => {
+                drop(self.save());
+                creating.await
+            }
+        }?;
+        sandbox.facts().notice.iter().for_each(|notice| run.warn(notice));
+        let env = settle(
+            run,
+            index,
+            &run.key.number.to_string(),
+            &view,
+            Some(sandbox.facts()),
+            &mut self.record,
+        );
+        let started = self.save();
+        let mut stage = Stage::new(run, index, sandbox, env);
+        stage
+            .sandbox
+            .put(super::inputs::files(run.plan(), index, &view, Some(run.key)).await)
+            .await?;
+        // Commit, then act: a job that has run is never recorded as queued.
+        started.await?;
+
+        let log = Log { run: run.clone(), job: index, attempt: self.record.attempts, service: 0 };
+        let images = stage.start_services(run, index, Some(log), waiting_for).await?;
+        self.record
+            .services
+            .iter_mut()
+            .zip(&images)
+            .for_each(|(service, digest)| service.image.digest = *digest);
+        if !container.inputs.is_empty() {
+            let images: Option<Vec<_>> =
+                [stage.sandbox.facts().image_digest].into_iter().chain(images).collect();
+            self.ingredients =
+                images.map(|images| Ingredients::new(self, container, &view, &images));
+        }
+        Ok(stage)
+    }
+
+    /// Returns once the command has ended and its log is stored.
+    async fn run_command(
+        &self,
+        sandbox: &mut dyn Sandbox,
+        command: Command,
+        watchdog: &mut Watchdog<'_>,
+    ) -> Result<Ending> {
+        let streams = sandbox.exec(command).await?;
+        let log = Log {
+            run: self.run.clone(),
+            job: self.index,
+            attempt: self.record.attempts,
+            service: 0,
+        };
+        let mut logging = tokio::spawn(logs::store(log, streams));
+        let mut is_logged = false;
+        let halt = loop {
+            tokio::select! {
+                exit = sandbox.wait() => {
+                    let logged = if is_logged { Ok(()) } else { logging.await? };
+                    return Ok(Ending { exit: exit?, halt: logged.err().map(Halt::Log), was_killed: false });
+                }
+                logged = &mut logging, if !is_logged => {
+                    is_logged = true;
+                    if let Err(error) = logged? {
+                        break Halt::Log(error);
+                    }
+                }
+                halt = watchdog.halt() => break halt,
+            }
+        };
+        let (exit, was_killed) = end(sandbox, watchdog).await?;
+        if !is_logged {
+            // The job has its reason already; a log that also failed adds nothing.
+            let _ = logging.await;
+        }
+        Ok(Ending { exit, halt: Some(halt), was_killed })
+    }
+
+    fn judge(
+        &mut self,
+        container: &Container,
+        exit: &Exit,
+        halt: Option<Halt>,
+        stage: &Stage,
+    ) -> Option<Setback> {
+        self.record.exit_code = halt.is_none().then_some(exit.code);
+        let has_failed = exit.code != 0 && halt.is_none();
+        if let Some(limit) = exit.limit.filter(|_| !has_failed) {
+            let limit = failure::describe_limit(limit, &container.confinement);
+            self.run
+                .warn(&format!("a process of job `{}` ran into a limit: {limit}", self.job.name));
+        }
+        for (service, code) in stage.ended_services().filter(|&(_, code)| code != 0) {
+            self.run.warn(&format!(
+                "the service `{service}` of job `{}` exited with {code} while the job ran",
+                self.job.name
+            ));
+        }
+        let failure =
+            has_failed.then(|| failure::describe(container, exit, &self.run.environment.redactor));
+        halt.map(Halt::setback).or(failure.map(|message| anyhow::Error::msg(message).into()))
+    }
+
+    /// Reads its test reports and keeps its artifacts, either of which can fail a job that passed.
+    async fn collect(
+        &mut self,
+        mut stage: Stage,
+        started: Moment,
+        setback: Option<Setback>,
+        watchdog: &Watchdog<'_>,
+    ) -> (Stage, Result<(), Setback>) {
+        if self.job.artifacts.is_empty()
+            && self.job.container().is_some_and(|job| job.junit.is_empty())
+        {
+            return (stage, setback.map_or(Ok(()), Err));
+        }
+        let (run, index, has_passed, stop) =
+            (self.run.clone(), self.index, setback.is_none(), watchdog.stop_signal());
+        let (stage, collected) = blocking(move || {
+            let (sandbox, is_stopped) = (&mut *stage.sandbox, || stop.borrow().is_some());
+            let collected = junit::read(&run, index, sandbox, started).and_then(|tests| {
+                Ok((tests, artifacts::keep(&run, index, sandbox, has_passed, &is_stopped)?))
+            });
+            (
+                stage,
+                collected.map_err(|error| {
+                    stop.borrow().map_or_else(|| error.into(), |stop| Halt::Stop(stop).setback())
+                }),
+            )
+        })
+        .await;
+        let collected = collected.and_then(|(tests, (artifacts, problem))| {
+            (self.record.tests, self.artifacts) = (tests, artifacts);
+            problem.map_or(Ok(()), |problem| Err(problem.into()))
+        });
+        let Some(setback) = setback else { return (stage, collected) };
+        // A job has one failure message, but no artifact may go missing in silence.
+        if let Err(Setback { message: Some(message), .. }) = collected {
+            self.run.warn(&format!("job `{}`: {message}", self.job.name));
+        }
+        (stage, Err(setback))
+    }
+}
+
+/// Asks the job's processes to end, and kills them if they take too long. Also returns whether they did.
+async fn end(sandbox: &mut dyn Sandbox, watchdog: &mut Watchdog<'_>) -> Result<(Exit, bool)> {
+    sandbox.control(Control::Terminate).await?;
+    tokio::select! {
+        exit = sandbox.wait() => return Ok((exit?, false)),
+        () = tokio::time::sleep(GRACE) => {}
+        () = watchdog.out_of_patience() => {}
+    }
+    Ok((kill(sandbox).await?, true))
+}
+
+pub(crate) async fn kill(sandbox: &mut dyn Sandbox) -> Result<Exit> {
+    sandbox.control(Control::Kill).await?;
+    tokio::time::timeout(LAST_WAIT, sandbox.wait()).await.context("its sandbox does not answer")?
+}

@@ -1,0 +1,211 @@
+//! Takes over an earlier result, for a job with `inputs` that can see nothing new.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use contd_core::Digest;
+use contd_core::pipeline::{Container, HOST_IMAGE};
+use contd_core::record::{JobRecord, JobState};
+use contd_core::tree::{Node, Tree};
+use contd_runtime::Fetch;
+use contd_store::JobKey;
+use serde::{Deserialize, Serialize};
+
+use super::Execution;
+use crate::dispatcher::RunContext;
+use crate::plan::View;
+use crate::{blocking, export};
+
+const CHANGES_NAMED: usize = 3;
+const FILES: &str = "its files";
+
+/// All that a job can see.
+pub(super) struct Ingredients {
+    /// Of the workspace and the job.
+    name: Digest,
+    /// Keyed hashes, by what a message would call each.
+    parts: BTreeMap<String, Digest>,
+    files: std::sync::Arc<Tree>,
+}
+
+/// What is kept of them, to tell later what has changed.
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    run: u64,
+    parts: BTreeMap<String, String>,
+}
+
+impl Ingredients {
+    /// `images` are the digests of the job's image and its services'.
+    pub(super) fn new(
+        execution: &Execution<'_>,
+        container: &Container,
+        view: &View,
+        images: &[Digest],
+    ) -> Self {
+        let (run, job) = (execution.run, execution.job);
+        let keyed = |value: String| run.environment.keyed(value);
+        let definition = Container { env: BTreeMap::new(), ..container.clone() };
+        let mut parts = BTreeMap::from([
+            (
+                "its definition".to_owned(),
+                keyed(format!("{:?}", (&job.stage, job.timeout, &job.artifacts, definition))),
+            ),
+            (
+                "contd".to_owned(),
+                keyed(format!("{} {}", contd_core::VERSION, std::env::consts::ARCH)),
+            ),
+            ("its runtime".to_owned(), keyed(format!("{:?}", execution.record.runtime))),
+            ("the certificates".to_owned(), keyed(run.caller.certificates.clone())),
+            (FILES.to_owned(), view.digest),
+        ]);
+        parts.extend(
+            container
+                .images()
+                .zip(images)
+                .map(|(name, digest)| (format!("the image {name}"), *digest)),
+        );
+        let env = run.environment.of(container, BTreeMap::new());
+        parts.extend(
+            env.into_iter().map(|(name, value)| (format!("the variable {name}"), keyed(value))),
+        );
+        let makers = run.pipeline.graph.dependencies(execution.index).into_iter();
+        for (order, (maker, kept)) in makers
+            .filter_map(|maker| Some((&run.pipeline.jobs[maker], run.kept[maker].get()?)))
+            .enumerate()
+        {
+            parts.insert(
+                format!("the artifacts of `{}`", maker.name),
+                keyed(format!("{order} {} {}", maker.stage, kept.digest())),
+            );
+        }
+        Self {
+            name: Digest::of(format!("{:?}", (&run.workspace, &job.name))),
+            parts,
+            files: view.tree.clone(),
+        }
+    }
+
+    fn key(&self) -> Digest {
+        Digest::of(format!("{:?}", (self.name, &self.parts)))
+    }
+
+    /// By part and by file, enough of a hash to tell a change.
+    fn brief(&self) -> BTreeMap<String, String> {
+        let parts = self
+            .parts
+            .iter()
+            .filter(|(name, _)| *name != FILES)
+            .map(|(name, digest)| (name.clone(), digest.short()));
+        let files =
+            self.files.entries().iter().filter(|(_, node)| !matches!(node, Node::Dir { .. }));
+        parts
+            .chain(
+                files.map(|(path, node)| {
+                    (path.to_string(), Digest::of(format!("{node:?}")).short())
+                }),
+            )
+            .collect()
+    }
+
+    pub(super) fn offer(self, run: &RunContext, job: JobKey) {
+        let remembered = Remembered { run: job.run.number, parts: self.brief() };
+        drop(run.daemon.store.add_result(self.key(), job, self.name, remembered));
+    }
+
+    /// It blocks.
+    fn explain_miss(&self, run: &RunContext) -> Result<String> {
+        let Some(Remembered { run: number, parts: old }) =
+            run.daemon.store.ingredients(&self.name)?
+        else {
+            return Ok("it has not passed before".to_owned());
+        };
+        let new = self.brief();
+        let changed = new.iter().filter(|(name, hash)| old.get(*name) != Some(hash));
+        let mut changes: Vec<_> = changed
+            .map(|(name, _)| {
+                format!("{name} {}", if old.contains_key(name) { "changed" } else { "is new" })
+            })
+            .collect();
+        changes.extend(
+            old.keys()
+                .filter(|name| !new.contains_key(*name))
+                .map(|name| format!("{name} is gone")),
+        );
+        let more = changes.split_off(changes.len().min(CHANGES_NAMED)).len();
+        changes.extend((more > 0).then(|| format!("and {more} more")));
+        Ok(if changes.is_empty() {
+            format!("the result of run {number} has expired")
+        } else {
+            format!("since run {number}, {}", changes.join(", "))
+        })
+    }
+}
+
+impl Execution<'_> {
+    /// If there is none for a job with `inputs`, its record says why.
+    pub(super) async fn find_result(&mut self) -> Result<Option<JobKey>> {
+        let (run, index) = (self.run, self.index);
+        let (Some(container), Some(runtime), None) =
+            (self.job.container(), run.runtime(index), run.carried[index])
+        else {
+            return Ok(run.carried[index]);
+        };
+        if container.inputs.is_empty() {
+            return Ok(None);
+        }
+        let miss = 'miss: {
+            if container.images().any(|image| image == HOST_IMAGE) {
+                break 'miss "a job on `image: host` is never reused".to_owned();
+            } else if !run.switches.may_reuse || run.switches.fetch != Fetch::IfMissing {
+                break 'miss "the run has `--no-reuse` or `--pull`".to_owned();
+            }
+            let mut images = Vec::new();
+            for image in container.images() {
+                let Some(digest) = runtime.identify(image, &run.caller).await else {
+                    break 'miss format!("{image} has to be pulled");
+                };
+                images.push(digest);
+            }
+            let ingredients =
+                Ingredients::new(self, container, &run.view(container).await?, &images);
+            if let Some(found) = run.daemon.store.find_result(&ingredients.key())? {
+                return Ok(Some(found));
+            }
+            let run = run.clone();
+            blocking(move || ingredients.explain_miss(&run)).await?
+        };
+        self.record.miss = Some(run.environment.redactor.text(&miss));
+        Ok(None)
+    }
+
+    pub(super) async fn take_over(&mut self, result: JobKey) -> Result<()> {
+        let (run, index, key) = (self.run.clone(), self.index, self.key());
+        run.ahead.forgo(index);
+        let (old, artifacts) = blocking(move || {
+            let (store, job) = (&run.daemon.store, &run.pipeline.jobs[index]);
+            let (old, artifacts) = store.job(result)?;
+            if export::is_wanted_by(job) {
+                export::export(&run.workspace, run.key.number, job, &artifacts, store)
+                    .context("cannot export to .contd/artifacts")?;
+            }
+            drop(store.copy_logs(result, key));
+            anyhow::Ok((old, artifacts))
+        })
+        .await?;
+        self.artifacts = artifacts;
+        self.record = JobRecord {
+            state: JobState::Running,
+            reused: true,
+            reused_from: old.reused_from.or(Some(result.run.number)),
+            started_at: self.record.started_at,
+            allow_failure: self.job.allow_failure,
+            attempts: 0,
+            earlier_failures: Vec::new(),
+            miss: None,
+            usage: Default::default(),
+            ..old
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! A request, checked and with its snapshot taken: all that is known of a run before it is stored.
+
+mod earlier;
+mod sources;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use contd_core::api::{Caller, Engine, RunRequest, Series};
+use contd_core::pipeline::{Container, HOST_IMAGE, Job, Network, Pipeline, Profile};
+use contd_core::record::{JobRecord, RunOptions, RuntimeKind};
+use contd_core::tree::Tree;
+use contd_runtime::{CacheSpec, Fetch, Runtime, Spec};
+use contd_store::JobKey;
+use tokio::sync::OwnedRwLockReadGuard;
+
+use crate::api::Failure;
+use crate::environment::Environment;
+use crate::job::Kept;
+use crate::{Daemon, blocking, export, slots};
+pub(crate) use sources::{Sources, View};
+
+pub(crate) struct Plan {
+    pub daemon: Arc<Daemon>,
+    pub submitted: SystemTime,
+    pub workspace: PathBuf,
+    pub series: Series,
+    pub caller: Caller,
+    pub options: RunOptions,
+    pub switches: Switches,
+    pub pipeline: Pipeline,
+    pub environment: Environment,
+    /// For each container job that may run.
+    runtimes: Vec<Option<RuntimeKind>>,
+    pub sources: Sources,
+    /// For each job, the result of an earlier run that stands for it.
+    pub carried: Vec<Option<JobKey>>,
+    /// For an explanation, the jobs of the earlier run that it is about.
+    pub subjects: Vec<JobKey>,
+    /// For each job that has ended with artifacts, those.
+    pub kept: Vec<OnceLock<Kept>>,
+    /// Keeps the garbage collector away.
+    _in_use: OwnedRwLockReadGuard<()>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Switches {
+    pub fetch: Fetch,
+    pub may_reuse: bool,
+    pub may_cache: bool,
+    pub allow_remote_ai: bool,
+    pub debug: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Run,
+    /// Only the selected job matters, and not its dependencies.
+    Shell,
+    /// As for a shell; and as it runs nothing, it needs no secret and no permission.
+    Inspect,
+}
+
+/// The one name of a workspace, however the client spelt it.
+pub(crate) fn workspace(path: &Path) -> Result<PathBuf, Failure> {
+    if !path.is_absolute() {
+        return Err(Failure::invalid("`workspace` must be an absolute path"));
+    }
+    path.canonicalize().map_err(|error| Failure::invalid(contd_fs::at(path)(error)))
+}
+
+/// What the store files a workspace's runs under. No path has a NUL in it.
+pub(crate) fn shelf(workspace: &Path, series: Series) -> PathBuf {
+    match series {
+        Series::Runs => workspace.to_owned(),
+        Series::Explanations => workspace.join("\0explanations"),
+    }
+}
+
+impl Plan {
+    /// Whatever can be refused is refused here.
+    pub(crate) async fn new(
+        daemon: Arc<Daemon>,
+        request: RunRequest,
+        purpose: Purpose,
+    ) -> Result<Self, Failure> {
+        let (threads, in_use) =
+            (tokio::runtime::Handle::current(), daemon.in_use.clone().read_owned().await);
+        blocking(move || Self::prepare(daemon, request, purpose, &threads, in_use)).await
+    }
+
+    fn prepare(
+        daemon: Arc<Daemon>,
+        mut request: RunRequest,
+        purpose: Purpose,
+        threads: &tokio::runtime::Handle,
+        in_use: OwnedRwLockReadGuard<()>,
+    ) -> Result<Self, Failure> {
+        let submitted = SystemTime::now();
+        request.workspace = workspace(&request.workspace)?;
+        let pipeline = Pipeline::parse(&request.pipeline).map_err(Failure::invalid)?;
+        let mut pipeline = pipeline.select(&request.select).map_err(Failure::invalid)?;
+        if purpose != Purpose::Run {
+            pipeline.keep_to_one(&request.select).map_err(Failure::invalid)?;
+        }
+        let environment = Environment::new(&pipeline, &mut request, purpose, daemon.store.salt())
+            .map_err(Failure::invalid)?;
+        check(&pipeline, &request, purpose)?;
+        let runtimes = threads.block_on(daemon.runtimes.choose(
+            &pipeline,
+            request.runtime,
+            &request.caller,
+        ))?;
+        let sources = Sources::take(&daemon, &pipeline, &request).map_err(|error| {
+            let message = environment.redactor.text(&format!("{error:#}"));
+            if let Some(contd_source::Error::Cache(_)) = error.downcast_ref() {
+                Failure::unavailable(message)
+            } else {
+                Failure::invalid(message)
+            }
+        })?;
+        let options = RunOptions {
+            file: request.file.take(),
+            select: std::mem::take(&mut request.select),
+            env: environment.overrides_for_record(),
+            secret_file: request.secret_file.take(),
+            runtime: request.runtime,
+            parallelism: request.parallelism,
+        };
+        let mut plan = Self {
+            series: if request.explains.is_some() { Series::Explanations } else { Series::Runs },
+            switches: Switches {
+                fetch: if request.pull { Fetch::UnlessSince(submitted) } else { Fetch::IfMissing },
+                may_reuse: !request.no_reuse,
+                may_cache: !request.no_cache && purpose != Purpose::Inspect,
+                allow_remote_ai: request.allow_remote_ai,
+                debug: request.debug,
+            },
+            carried: vec![None; pipeline.jobs.len()],
+            subjects: Vec::new(),
+            kept: pipeline.jobs.iter().map(|_| OnceLock::new()).collect(),
+            workspace: request.workspace,
+            caller: request.caller,
+            _in_use: in_use,
+            daemon,
+            submitted,
+            options,
+            pipeline,
+            environment,
+            runtimes,
+            sources,
+        };
+        request.carry_over.map_or(Ok(()), |run| plan.carry_over(run))?;
+        request.explains.map_or(Ok(()), |subject| plan.find_subjects(&subject))?;
+        Ok(plan)
+    }
+
+    pub(crate) fn parallelism(&self) -> usize {
+        self.options.parallelism.map_or_else(slots::default_parallelism, Into::into)
+    }
+
+    /// The one job of a plan that is not for a run.
+    pub(crate) fn chosen(&self) -> usize {
+        self.pipeline.jobs.iter().position(Job::may_run).unwrap_or_default()
+    }
+
+    /// `None` unless it is a container job that may run.
+    pub(crate) fn runtime(&self, job: usize) -> Option<&dyn Runtime> {
+        self.runtimes[job].map(|kind| self.daemon.runtimes.get(kind))
+    }
+
+    pub(crate) fn queued_record(&self, job: usize) -> JobRecord {
+        JobRecord::queued(&self.pipeline.jobs[job], &self.environment.redactor)
+    }
+
+    pub(crate) fn spec<'a>(
+        &'a self,
+        index: usize,
+        container: &'a Container,
+        files: &'a Tree,
+    ) -> Spec<'a> {
+        let jobs = &self.pipeline.jobs;
+        let makes_artifacts = |job: &Job| !job.artifacts.is_empty() || job.ai().is_some();
+        let cache = CacheSpec { job: &jobs[index].name, dirs: &container.cache };
+        Spec {
+            workspace: &self.workspace,
+            source: match (&container.remote, container.inputs.first()) {
+                (Some(remote), _) => &remote.repo,
+                (None, Some(glob)) => &glob.written,
+                (None, None) => {
+                    if container.git {
+                        ".git"
+                    } else {
+                        ""
+                    }
+                }
+            },
+            snapshot: files,
+            gets_artifacts: jobs.iter().any(makes_artifacts)
+                && self
+                    .pipeline
+                    .graph
+                    .dependencies(index)
+                    .into_iter()
+                    .any(|maker| makes_artifacts(&jobs[maker])),
+            image: &container.image,
+            fetch: self.switches.fetch,
+            user: container.user.as_deref(),
+            confinement: container.confinement,
+            cache: (self.switches.may_cache && !cache.dirs.is_empty()).then_some(cache),
+            docker: container.docker,
+            services: &container.services,
+            joins: None,
+            caller: &self.caller,
+            progress: self.daemon.progress_of(Some(&self.workspace), Some(&jobs[index].name)),
+        }
+    }
+}
+
+fn check(pipeline: &Pipeline, request: &RunRequest, purpose: Purpose) -> Result<(), Failure> {
+    for (_, job, container) in pipeline.containers() {
+        if let Some(message) = needs_permission(job)
+            .filter(|_| purpose != Purpose::Inspect && !request.allow_privileged)
+        {
+            return Err(Failure::invalid(message));
+        }
+        if let (true, Engine::Unavailable(reason)) = (container.docker, &request.caller.engine) {
+            return Err(Failure::unavailable(format!(
+                "job `{}` has `docker: true`, but {reason}",
+                job.name
+            )));
+        }
+    }
+    if pipeline.jobs.iter().any(export::is_wanted_by) {
+        export::check(&request.workspace).map_err(Failure::invalid)?;
+    }
+    let images: BTreeSet<_> =
+        pipeline.containers().flat_map(|(.., container)| container.images()).collect();
+    Ok(images
+        .into_iter()
+        .filter(|&image| image != HOST_IMAGE)
+        .try_for_each(|image| contd_runtime::images::registry_of(image).map(drop))?)
+}
+
+/// Why the job may run only with `--allow-privileged`.
+pub(crate) fn needs_permission(job: &Job) -> Option<String> {
+    let asked = match job.container()? {
+        job if job.confinement.profile == Profile::Privileged => {
+            "`sandbox: privileged`, which lets it break out of its sandbox"
+        }
+        job if job.docker => "`docker: true`, which gives it all that your container engine may do",
+        job if job.confinement.network == Network::Host => {
+            "`network: host`, which opens this machine's own ports to it"
+        }
+        _ => return None,
+    };
+    Some(format!("job `{}` has {asked}; allow that with `--allow-privileged`", job.name))
+}

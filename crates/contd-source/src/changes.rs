@@ -1,0 +1,146 @@
+//! How a snapshot differs from a commit of its checkout.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::Stdio;
+
+use contd_core::tree::TreePath;
+
+use crate::{Error, Request, Snapshot, git, listing};
+
+/// Of all old files together. The rest count as too large.
+const MAX_KEPT: u64 = 64 << 20;
+
+/// A path that may differ, with the commit's file if it has one. That is `None` if it is too large.
+pub type Changed = (TreePath, Option<Option<Vec<u8>>>);
+
+impl Request<'_> {
+    /// Those of `paths` that `snapshot` would have if they were in the workspace.
+    pub fn admitted(
+        &self,
+        snapshot: &Snapshot,
+        mut paths: Vec<TreePath>,
+    ) -> Result<Vec<TreePath>, Error> {
+        let own = snapshot
+            .tree
+            .entries()
+            .iter()
+            .map(|(path, _)| path)
+            .filter(|path| path.as_bytes().ends_with(listing::IGNORE_FILE.as_bytes()));
+        let added: Vec<_> = own.filter(|path| !paths.contains(path)).cloned().collect();
+        paths.extend(added.iter().cloned());
+        listing::wanted(self, paths)
+            .map(|paths| paths.into_iter().filter(|path| !added.contains(path)).collect())
+    }
+
+    /// From HEAD, or from where HEAD's history leaves `base`. It must follow the snapshot closely,
+    /// as Git is asked about the files on disk.
+    pub fn changes(
+        &self,
+        snapshot: &Snapshot,
+        base: Option<&str>,
+        max_size: u64,
+    ) -> Result<Vec<Changed>, Error> {
+        let run = |args: &[&str]| {
+            git::finish(git::command(self.workspace, self.env)?.args(args).spawn()?)
+        };
+        let checkout = snapshot.checkout.as_ref();
+        let head = checkout.and_then(|checkout| checkout.revision.clone());
+        let from = match (head, base) {
+            (head, Some(base)) => {
+                let found = head.and_then(|head| run(&["merge-base", "--", base, &head]).ok());
+                String::from_utf8_lossy(&found.ok_or_else(|| Error::NoBase(base.to_owned()))?)
+                    .trim()
+                    .to_owned()
+            }
+            (Some(head), None) if checkout.is_some_and(|checkout| checkout.dirty) => head,
+            // Before the first commit, all is new.
+            (None, None) if checkout.is_some() => {
+                return Ok(snapshot
+                    .tree
+                    .entries()
+                    .iter()
+                    .map(|(path, _)| (path.clone(), None))
+                    .collect());
+            }
+            _ => return Ok(Vec::new()),
+        };
+        let mut old: BTreeMap<_, Option<String>> = checkout
+            .iter()
+            .flat_map(|checkout| checkout.untracked.iter())
+            .map(|path| (path.clone(), None))
+            .collect();
+        let listed = run(&[
+            "diff-index",
+            "--raw",
+            "-z",
+            "--no-renames",
+            "--relative",
+            "--ignore-submodules",
+            &from,
+            "--",
+        ])?;
+        let mut fields = listed.split(|&byte| byte == 0);
+        while let Some((header, path)) = fields.next().zip(fields.next().and_then(TreePath::new)) {
+            // `:OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS`, where a regular file's mode starts with 100.
+            let id = header
+                .starts_with(b":100")
+                .then(|| header.split(|&byte| byte == b' ').nth(2))
+                .flatten();
+            old.insert(path, id.map(|id| String::from_utf8_lossy(id).into_owned()));
+        }
+        let paths = self.admitted(snapshot, old.keys().cloned().collect())?;
+        let ids: Vec<_> = paths.iter().filter_map(|path| old[path].as_deref()).collect();
+        let mut blobs = self.blobs(&ids, max_size)?.into_iter();
+        Ok(paths
+            .into_iter()
+            .map(|path| (path.clone(), old[&path].as_ref().and_then(|_| blobs.next())))
+            .collect())
+    }
+
+    /// Its path within its checkout.
+    pub fn prefix(&self) -> Option<TreePath> {
+        let top = self.workspace.ancestors().find(|top| git::Repository::at(top).is_some())?;
+        TreePath::new(self.workspace.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes())
+    }
+
+    fn blobs(&self, ids: &[&str], max_size: u64) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut command = git::command(self.workspace, self.env)?;
+        let mut git = command
+            .args(["cat-file", "--batch"])
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .stdin(Stdio::piped())
+            .spawn()?;
+        let (Some(mut input), Some(output)) = (git.stdin.take(), git.stdout.take()) else {
+            unreachable!("both are piped")
+        };
+        let (mut output, mut room) = (BufReader::new(output), MAX_KEPT);
+        let read = |id: &&str| {
+            writeln!(input, "{id}")?;
+            let mut header = String::new();
+            output.read_line(&mut header)?;
+            // A partial clone may lack it.
+            let Some(size) =
+                header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok())
+            else {
+                return Ok(None);
+            };
+            let mut bytes = Vec::new();
+            let is_kept = size <= max_size.min(room);
+            (&mut output).take(if is_kept { size } else { 0 }).read_to_end(&mut bytes)?;
+            std::io::copy(
+                &mut (&mut output).take(size + 1 - bytes.len() as u64),
+                &mut std::io::sink(),
+            )?;
+            room -= bytes.len() as u64;
+            Ok(is_kept.then_some(bytes))
+        };
+        let blobs = ids.iter().map(read).collect::<Result<_, Error>>();
+        drop((input, output));
+        git.wait()?;
+        blobs
+    }
+}

@@ -1,0 +1,112 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use contd_client::{Client, RunRef};
+use contd_core::api::{Output, RunRequest, Subject};
+use contd_core::pipeline::{Pipeline, dir_name};
+use contd_core::record::{JobRecord, Run, find_job};
+use futures_util::TryStreamExt;
+use serde_json::json;
+
+use crate::context::{Context, WhichRun};
+use crate::failure::usage;
+use crate::session::{self, Display};
+use crate::{providers, request};
+
+const LOG_LINES: u64 = 60;
+const LOG_BYTES: usize = 6 << 10;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The job's name [default: the first that failed]
+    job: Option<String>,
+    #[command(flatten)]
+    which: WhichRun,
+    /// A provider of config.toml [default: its default]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Send to a hosted provider without asking
+    #[arg(long)]
+    allow_remote_ai: bool,
+    /// Print the record as JSON; the analysis is its job's `ai.analysis`
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
+    let (client, mut target) = (context.client()?, context.run(&args.which)?);
+    let run = client.run(&target).await?;
+    let number = *target.number.insert(run.summary.run);
+    let job = match &args.job {
+        Some(name) => {
+            &run.jobs[find_job(number, run.jobs.iter().map(|job| job.name.as_str()), name)
+                .map_err(usage)?]
+        }
+        None => (run
+            .jobs
+            .iter()
+            .find(|job| job.fails_the_run())
+            .or(run.jobs.iter().find(|job| job.state.is_failure())))
+        .ok_or_else(|| {
+            usage(format!("no job of run {number} failed; name a job, or another run with `--run`"))
+        })?,
+    };
+    let mut explain = json!({
+        "type": "ai", "prompt": prompt(&run, job, &log_end(&client, &target, job).await?),
+        "data_policy": "redacted-remote", "sources": [{"name": "current", "current": true}],
+        // The log is part of the prompt, and a job chose what it says.
+        "limits": {"max_context_bytes": 524_288, "max_tokens": 32_000, "max_turns": 3, "max_duration": "15m", "max_network_requests": 0},
+    });
+    args.provider.into_iter().for_each(|name| explain["provider"] = name.into());
+    let asked = &run.summary.options;
+    // What the run's own pipeline keeps secret may stand in a source file too.
+    let own = context.with_file(asked.file.clone()).load_pipeline().ok();
+    let secrets = own
+        .map(|own| request::values_to_mask(&own.pipeline, asked.secret_file.as_deref()))
+        .unwrap_or_default();
+    let mut request = RunRequest {
+        workspace: target.workspace,
+        pipeline: json!({"jobs": {"explain": explain}}).to_string(),
+        secrets,
+        secret_file: asked.secret_file.clone(),
+        allow_remote_ai: args.allow_remote_ai,
+        explains: Some(Subject { run: number, job: job.name.clone() }),
+        caller: context.caller()?,
+        ..RunRequest::default()
+    };
+    let pipeline = Pipeline::parse(&request.pipeline).map_err(usage)?;
+    providers::add(&mut request, &pipeline, true).await?;
+    session::run(context, &client, &request, Display { json: args.json, ..Display::default() })
+        .await
+}
+
+async fn log_end(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> {
+    let (mut pieces, mut log) =
+        (client.log(run, &job.name, contd_client::LogPart::tail(LOG_LINES)).await?, Vec::new());
+    while let Some(Output::Log { bytes, .. }) = pieces.try_next().await? {
+        log.extend_from_slice(&bytes);
+        log.drain(..log.len().saturating_sub(LOG_BYTES));
+    }
+    let text = String::from_utf8_lossy(&log);
+    Ok(text
+        .lines()
+        .map(|line| {
+            crate::terminal::printable(line).replace(['\u{fffd}', '\u{fffe}', '\u{ffff}'], "")
+                + "\n"
+        })
+        .collect())
+}
+
+fn prompt(run: &Run, job: &JobRecord, log: &str) -> String {
+    let place = format!("{}/{}", job.stage, dir_name(&job.name));
+    let failure = job
+        .failure
+        .as_deref()
+        .map(crate::terminal::printable)
+        .unwrap_or(format!("it is {}", job.state));
+    format!(
+        "The job `{}` of run {} ended like this: {failure}\nIts log ends:\n{log}\n\
+         Find the cause. The whole log is in /logs/{place}/, and the source as it is now in /sources/current/.",
+        job.name, run.summary.run
+    )
+}

@@ -1,0 +1,63 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use contd_core::pipeline::When;
+use contd_core::record::{JobRecord, JobState, RunState};
+
+use crate::context::{Context, WhichRun};
+use crate::failure::usage;
+use crate::request::RunOptions;
+use crate::session::{self, Display};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only the jobs that did not pass; and their dependencies, if anything has changed
+    #[arg(long)]
+    failed: bool,
+    #[command(flatten)]
+    which: WhichRun,
+    #[command(flatten)]
+    display: Display,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+pub(super) async fn run(context: &Context, mut args: Args) -> Result<ExitCode> {
+    let client = context.client()?;
+    let earlier = client.run(&context.run(&args.which)?).await?;
+    let (number, asked) = (earlier.summary.run, &earlier.summary.options);
+    let context = &context.with_file(asked.file.clone());
+    args.options.inherit(asked)?;
+    let mut names = asked.select.clone();
+    if args.failed {
+        if earlier.summary.state == RunState::Running {
+            return Err(usage(format!("run {number} has not ended; `contd wait` waits for it")));
+        }
+        let pipeline = context.load_pipeline()?.pipeline;
+        // One that its own `when` skipped had nothing to pass.
+        let is_owed = |record: &&JobRecord| {
+            let job = pipeline.jobs.iter().find(|job| job.name == record.name);
+            let is_named =
+                job.is_some_and(|job| asked.select.iter().any(|name| job.is_called(name)));
+            match (record.state, job.map(|job| job.when)) {
+                (JobState::Passed, _) => false,
+                (_, Some(When::Manual)) => is_named,
+                (JobState::Skipped, Some(When::OnFailure)) => false,
+                _ => true,
+            }
+        };
+        names = earlier.jobs.iter().filter(is_owed).map(|job| job.name.clone()).collect();
+        if names.is_empty() {
+            if args.display.json {
+                terminal::print_json(&earlier)
+            } else {
+                terminal::print(&format!("All jobs of run {number} passed.\n"))
+            }?;
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+    let mut request = args.options.request(context, &client, &names).await?;
+    request.carry_over = (args.failed && !request.no_reuse).then_some(number);
+    session::run(context, &client, &request, args.display).await
+}
