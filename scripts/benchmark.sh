@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Times contd beside act, gitlab-ci-local and wrkflw, and fails if it misses a target.
 # Needs root on Debian, and micromamba to install act and Node.
-#   benchmark.sh [WORKLOAD...]   one, chain, wide, tree, logs, docker-one, docker-chain; all by default
+#   benchmark.sh [WORKLOAD...]   one, chain, wide, tree, logs, docker-one, docker-chain, reuse, watch,
+#                                ai, build; all by default
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=${CONTD_BENCH_DIR:-/var/tmp/contd-bench}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds root file systems with no image registry. Needs root on Debian.
-#   test-images.sh DIR   writes busybox.tar (no bash), debian.tar (bash, apt, sudo, rsync) and
-#                        tools.tar (Debian with a C compiler and Git) in DIR
+#   test-images.sh DIR   writes busybox.tar (no bash), debian.tar (bash, apt, sudo, rsync),
+#                        tools.tar (Debian with a C compiler and Git) and redis.tar (a layer) in DIR
 set -euo pipefail
 dir=${1:?usage: $0 DIR}
 mkdir -p "$dir"
@@ -25,3 +25,7 @@ debian() {
 }
 debian debian rsync,sudo
 debian tools gcc,libc6-dev,git,mount
+if [[ ! -f $dir/redis.tar ]]; then
+  mmdebstrap --quiet --variant=extract --include=redis-tools bookworm "$dir/partial.tar"
+  mv "$dir/partial.tar" "$dir/redis.tar"
+fi

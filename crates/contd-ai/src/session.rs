@@ -194,13 +194,21 @@ impl Session {
             content.len() as u64 <= limits.max_artifact_bytes,
             over("max_artifact_bytes", limits.max_artifact_bytes)
         );
-        let outputs = &mut lock(&self.state).outputs;
+        let mut state = lock(&self.state);
+        let outputs = &mut state.outputs;
         ensure!(
             outputs.contains_key(path) || (outputs.len() as u64) < limits.max_artifacts,
             over("max_artifacts", limits.max_artifacts)
         );
         outputs.insert(path.to_owned(), self.task.workspace.redactor.text(content).to_string());
-        Ok(Ok(format!("wrote {path}")))
+        drop(state);
+        // Told only that it worked, a small model writes the same file again and again.
+        Ok(Ok(match self.missing_outputs().join(", ").as_str() {
+            "" => format!(
+                "Wrote {path}. If you are done, call no more tools and give the JSON object."
+            ),
+            missing => format!("Wrote {path}. Still to write: {missing}"),
+        }))
     }
 
     async fn fetch(&self, url: &str) -> Result<Result<String, String>> {

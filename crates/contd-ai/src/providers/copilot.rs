@@ -9,13 +9,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
-use contd_core::provider::Provider;
-use github_copilot_sdk::rpc::{ModelCapabilitiesOverride, ModelCapabilitiesOverrideLimits};
+use contd_core::provider::{Api, Provider};
+use github_copilot_sdk::rpc::{
+    ModelCapabilitiesOverride, ModelCapabilitiesOverrideLimits, ModelCapabilitiesOverrideSupports,
+};
 use github_copilot_sdk::tool::ToolHandler;
 use github_copilot_sdk::{
     CliProgram, Client, ClientMode, ClientOptions, EventSubscription, InfiniteSessionConfig,
-    LargeToolOutputConfig, SessionConfig, SystemMessageConfig, Tool, ToolInvocation, ToolResult,
-    Transport,
+    LargeToolOutputConfig, ProviderConfig, SessionConfig, SystemMessageConfig, Tool,
+    ToolInvocation, ToolResult, Transport,
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -137,11 +139,10 @@ impl Copilot {
             .with_mode(ClientMode::Empty)
             .with_use_logged_in_user(false);
         match (&route.provider.base_url, key(&session)) {
-            (Some(url), key) => {
+            (Some(url), _) => {
                 set("COPILOT_OFFLINE", &true);
                 set("COPILOT_PROVIDER_BASE_URL", url);
                 set("COPILOT_MODEL", &model(&session).unwrap_or_default());
-                key.into_iter().for_each(|key| set("COPILOT_PROVIDER_API_KEY", key));
             }
             (None, Some(token)) => options = options.with_github_token(token),
             (None, None) => bail!(
@@ -200,6 +201,13 @@ fn config(
     });
     let mut config = SessionConfig::default().deny_all_permissions();
     config.model = model(session);
+    let provider = &session.task.route.provider;
+    config.provider = provider.base_url.as_ref().map(|url| {
+        let mut server = ProviderConfig::new(url.as_str());
+        server.api_key = key(session).cloned();
+        server.wire_api = (provider.api == Api::Responses).then(|| "responses".to_owned());
+        server
+    });
     config.reasoning_effort = ai.reasoning.map(str::to_owned);
     // `328k` is the default tier. Anything else is for the service to judge.
     config.context_tier =
@@ -222,8 +230,11 @@ fn config(
         max_output_tokens: Some(ai.limits.max_tokens.cast_signed()),
         ..Default::default()
     };
-    config.model_capabilities =
-        Some(ModelCapabilitiesOverride { limits: Some(limits), supports: None });
+    // The CLI knows nothing of another server's models, and would refuse `reasoning`.
+    let supports = ai.reasoning.and(provider.base_url.as_ref()).map(|_| {
+        ModelCapabilitiesOverrideSupports { reasoning_effort: Some(true), ..Default::default() }
+    });
+    config.model_capabilities = Some(ModelCapabilitiesOverride { limits: Some(limits), supports });
     config
 }
 

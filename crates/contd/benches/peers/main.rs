@@ -2,6 +2,10 @@
 //! `docs/performance.md` has the method and the figures.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod budgets;
+#[allow(dead_code, clippy::unwrap_used, reason = "it is the tests' own")]
+#[path = "../../tests/e2e/harness/model.rs"]
+mod model;
 mod tool;
 mod workload;
 
@@ -32,13 +36,18 @@ fn main() -> Result<ExitCode> {
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     let mut all_met = true;
-    for workload in WORKLOADS
-        .iter()
-        .filter(|workload| wanted.is_empty() || wanted.iter().any(|name| name == workload.name))
-    {
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    for workload in WORKLOADS.iter().filter(|workload| is_wanted(workload.name)) {
         let dir = scratch.path().join(workload.name);
         workload.create(&dir)?;
         all_met &= measure(&mut bench, workload, &dir).with_context(|| workload.title)?;
+    }
+    println!("\n| What | contd | Target |\n|---|--:|--:|");
+    for budget in budgets::BUDGETS.iter().filter(|budget| is_wanted(budget.name)) {
+        let (time, most) =
+            (budget.measure)(&bench, &scratch.path().join(budget.name)).context(budget.title)?;
+        println!("| {} | {} | {} |", budget.title, show(time), show(most));
+        all_met &= time <= most;
     }
     Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -32,9 +32,13 @@ impl Bench {
         Self { peers: root.join("peers/bin"), scratch: scratch.to_owned(), edits: 0 }
     }
 
+    pub(crate) fn home(&self) -> PathBuf {
+        self.scratch.join("contd-home")
+    }
+
     pub(crate) fn contd(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_contd"));
-        command.env("CONTD_HOME", self.scratch.join("contd-home")).envs(workload::secrets());
+        command.env("CONTD_HOME", self.home()).envs(workload::secrets());
         command
     }
 

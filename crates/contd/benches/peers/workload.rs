@@ -30,7 +30,7 @@ pub(crate) struct Workload {
     files: usize,
 }
 
-const ONE: Workload = Workload {
+pub(crate) const ONE: Workload = Workload {
     name: "one",
     title: "One trivial job",
     target: 20.0,
@@ -39,6 +39,14 @@ const ONE: Workload = Workload {
     log_lines: 0,
     is_chain: false,
     files: 10,
+};
+
+pub(crate) const TREE: Workload = Workload {
+    name: "tree",
+    title: "One job, 20,000 files, 200 MB",
+    target: 25.0,
+    files: 20_000,
+    ..ONE
 };
 
 const ON_DOCKER: Workload = Workload {
@@ -53,13 +61,7 @@ pub(crate) const WORKLOADS: [Workload; 7] = [
     ONE,
     Workload { name: "chain", title: "Ten jobs in a chain", jobs: 10, is_chain: true, ..ONE },
     Workload { name: "wide", title: "Twenty independent jobs", jobs: 20, ..ONE },
-    Workload {
-        name: "tree",
-        title: "One job, 20,000 files, 200 MB",
-        target: 25.0,
-        files: 20_000,
-        ..ONE
-    },
+    TREE,
     Workload {
         name: "logs",
         title: "500,000 log lines, 40 MB",

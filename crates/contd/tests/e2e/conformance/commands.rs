@@ -19,7 +19,7 @@ fn bad_usage_and_bad_pipelines_exit_2_and_run_nothing() {
     project.contd(&["-C", "..", "run"]).exits(2).says("no contd.yml");
     for (jobs, message) in [
         ("job: {script: x, needs: job}", "cycle: job → job"),
-        ("job: {script: x, cache: [target]}", "`cache` is not supported"),
+        ("job: {script: x, cahce: [target]}", "did you mean `cache`?"),
         ("job: {script: x, network: host}", "--allow-privileged"),
         ("job: {script: x, image: UPPER}", "not an image reference"),
     ] {

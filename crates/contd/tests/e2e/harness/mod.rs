@@ -272,6 +272,10 @@ impl Drop for Project {
                 self.contd(&["image", "remove", image["ref"].as_str().unwrap_or_default()]);
             }
         }
+        if fs::read_to_string(self.dir.join("contd.yml")).is_ok_and(|text| text.contains("cache:"))
+        {
+            self.contd(&["gc", "--all"]);
+        }
         self.contd(&["daemon", "stop"]);
         if self.engine.is_some() && !std::thread::panicking() {
             assert_eq!([self.containers(), self.volumes()].concat(), [""; 0], "left in the engine");

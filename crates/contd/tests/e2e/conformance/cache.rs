@@ -1,0 +1,72 @@
+//! Directories kept between runs.
+
+use crate::harness::{Project, eventually};
+
+/// Like make, it builds what is newer than its product, and prints that.
+const MAKE: &str = "mkdir -p target; for f in *.c; do if [ ! target/$f -nt $f ]; then sleep 0.02; cp $f target/; echo $f; fi; done; cat target/*.c";
+
+#[test]
+fn a_build_sees_every_edit_and_rebuilds_nothing_else() {
+    let project = Project::job(MAKE, "cache: [target]");
+    project.write("a.c", "1\n");
+    project.write("b.c", "2\n");
+    assert_eq!(project.passes(), "a.c\nb.c\n1\n2\n");
+    assert_eq!(project.passes(), "1\n2\n");
+    project.sh("cp -p a.c ../old; echo 3 >a.c");
+    assert_eq!(project.passes(), "a.c\n3\n2\n");
+    project.sh("cp -p ../old a.c");
+    assert_eq!(project.passes(), "a.c\n1\n2\n");
+    project.contd(&["run", "--no-cache"]).exits(0).says("b.c");
+}
+
+#[test]
+fn only_the_cached_directories_last_and_only_for_their_job() {
+    let script = "for d in deep/kept /opt/kept ~/.kept . /tmp; do mkdir -p $d; echo x >>$d/n; wc -l <$d/n; done; cat source gone/file; echo changed >source; rm -r gone";
+    let project = Project::job(script, "cache: [deep/kept, /opt/kept, ~/.kept]");
+    project.write("source", "source\n");
+    project.write("gone/file", "file\n");
+    project.passes();
+    assert_eq!(project.passes(), "2\n2\n2\n1\n1\nsource\nfile\n");
+    project.write("contd.yml", project.read("contd.yml").replace("job:", "other:"));
+    project.contd(&["run"]).exits(0);
+    assert!(project.log("other").starts_with("1\n1\n1\n"));
+    project.contd(&["gc", "--all"]).exits(0).says("Freed");
+    project.contd(&["run"]).exits(0);
+    assert!(project.log("other").starts_with("1\n1\n1\n"));
+}
+
+#[test]
+fn runs_at_once_take_turns() {
+    let project = Project::job(
+        "mkdir -p c; n=$(cat c/n 2>/dev/null || echo 0); sleep 0.2; echo $((n + 1)) | tee c/n",
+        "cache: [c]",
+    );
+    let runs: Vec<_> = (0..4).map(|_| project.spawn(&["run"])).collect();
+    runs.into_iter().for_each(|run| assert!(run.wait_with_output().unwrap().status.success()));
+    assert_eq!(project.passes(), "5\n");
+}
+
+#[test]
+fn the_cache_of_a_job_that_was_killed_outright_is_dropped() {
+    let project = Project::job(
+        "mkdir -p c; ls c; touch c/half; if [ -e hang ]; then echo ready; sleep 600; fi",
+        "cache: [c]",
+    );
+    project.write("hang", "");
+    project.start();
+    let daemon = project.daemon_pid();
+    crate::harness::processes::signal(daemon, rustix::process::Signal::KILL);
+    eventually("the daemon is gone", || !crate::harness::processes::is_alive(daemon));
+    project.sh("rm hang");
+    assert_eq!([project.passes(), project.passes()], ["", "half\n"]);
+}
+
+#[test]
+#[ignore = "needs more than one user id"]
+fn another_user_can_write_its_caches() {
+    let project = Project::job(
+        "mkdir -p c; echo x >>c/n; echo x >>~/c/n; cat c/n ~/c/n | wc -l",
+        "cache: [c, ~/c], user: '1000'",
+    );
+    assert_eq!([project.passes(), project.passes()], ["2\n", "4\n"]);
+}
