@@ -85,5 +85,8 @@ pub(crate) fn unified(changes: &[Change], redactor: &Redactor) -> String {
             _ => format!("Binary or very large files {from} and {to} differ\n"),
         };
     }
+    if patch.is_empty() {
+        patch += "No file's contents differ. Modes, links and submodules are not compared, nor is a workspace outside Git.\n";
+    }
     patch
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use contd_core::api::Caller;
 use contd_core::pipeline::{Ai, ArtifactRule};
 use contd_core::provider::Route;
@@ -53,8 +53,8 @@ impl Task {
         }
         let limits = &self.ai.limits;
         text + &format!(
-            "In all, you may read {} bytes and generate {} tokens.\nFinish with only this JSON object:\n{ANSWER_FORMAT}",
-            limits.max_context_bytes, limits.max_tokens
+            "In all, you may read {} bytes and generate {} tokens. An output may have {} bytes.\nFinish with only this JSON object:\n{ANSWER_FORMAT}",
+            limits.max_context_bytes, limits.max_tokens, limits.max_artifact_bytes
         )
     }
 }
@@ -71,6 +71,8 @@ pub async fn converse(session: &Arc<Session>, scratch: &Path) -> Result<Analysis
 
 async fn take_turns(session: &Arc<Session>, scratch: &Path) -> Result<Analysis> {
     let task = &session.task;
+    let most = task.ai.limits.max_artifacts;
+    ensure!(session.missing_outputs().len() as u64 <= most, session::over("max_artifacts", most));
     let mut message = task.workspace.redactor.text(&task.ai.prompt).to_string();
     session.begin_turn(&message)?;
     let mut conversation = providers::open(session, scratch).await?;
@@ -84,6 +86,9 @@ async fn take_turns(session: &Arc<Session>, scratch: &Path) -> Result<Analysis> 
                 .await?;
         let missing = session.missing_outputs().join(", ");
         message = match (missing.is_empty(), turns_left) {
+            (true, 0) if analysis.summary.is_empty() && session.outputs().is_empty() => {
+                bail!("the model gave no answer; try another model, or raise `limits.max_turns`")
+            }
             (true, _) if analysis.structured || turns_left == 0 => return Ok(analysis),
             (true, _) => format!("Now answer with only this JSON object:\n{ANSWER_FORMAT}"),
             (false, 0) => {

@@ -137,7 +137,10 @@ impl Session {
             .filter_map(|key| arguments.get(key)?.as_str())
             .collect();
         self.log(&format!("{name} {}", shown.join(" ")));
-        let answer = match Call::parse(name, arguments) {
+        let room = self.task.ai.limits.max_context_bytes - self.usage().context_bytes;
+        let answer = match Call::parse(name, arguments)
+            .map(|(call, page)| (call, page.within(room)))
+        {
             Ok((Call::WriteOutput { path, content }, _)) => self.write(&path, &content)?,
             Ok((Call::FetchUrl { url }, page)) => {
                 self.fetch(&url).await?.map(|text| page.of(&text))
@@ -213,7 +216,9 @@ impl Session {
 
     async fn fetch(&self, url: &str) -> Result<Result<String, String>> {
         let task = &self.task;
-        if !fetch::is_named_in(&task.ai.prompt, url) {
+        if task.ai.limits.max_network_requests == 0 {
+            return Ok(Err("this job may fetch nothing".to_owned()));
+        } else if !fetch::is_named_in(&task.ai.prompt, url) {
             return Ok(Err(
                 "only a URL that the task itself names, exactly, can be fetched".to_owned()
             ));

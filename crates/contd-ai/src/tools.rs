@@ -103,6 +103,11 @@ impl Call {
 }
 
 impl Page {
+    /// A larger page than usual is cut to half the `room` that is left, so that asking does not end the job.
+    pub(crate) fn within(self, room: u64) -> Self {
+        Self { limit: self.limit.map(|limit| limit.min((room / 2).max(PAGE as u64))), ..self }
+    }
+
     pub(crate) fn of(&self, text: &str) -> String {
         let size = self
             .limit
@@ -229,6 +234,18 @@ mod tests {
         let search = |query| search(&workspace(), query, Some("/é")).unwrap();
         assert_eq!(search("say"), "/é/f:2: say [REDACTED] now");
         assert_eq!(search("say h"), search("say x"));
+    }
+
+    #[test]
+    fn lines_keep_their_numbers_below_a_masked_key() {
+        let mut workspace = workspace();
+        let body = format!("{}\n", "QUJD".repeat(16)).repeat(3);
+        workspace.add_text(
+            "/k".to_owned(),
+            format!("-----BEGIN PRIVATE KEY-----\n{body}-----END PRIVATE KEY-----\nneedle"),
+        );
+        assert_eq!(search(&workspace, "needle", None).unwrap(), "/k:6: needle");
+        assert!(!workspace.read("/k").unwrap().contains("QUJD"));
     }
 
     proptest! {

@@ -174,7 +174,7 @@ impl Workspace {
     }
 
     pub(crate) fn redact(&self, bytes: &[u8]) -> Result<Redacted, &'static str> {
-        as_text(bytes).map(|text| self.redactor.text(text)).ok_or("that is not UTF-8 text")
+        as_text(bytes).map(|text| self.redactor.lines(text)).ok_or("that is not UTF-8 text")
     }
 
     /// Gives `look` the entry's bytes as they are stored, which it must not pass on.

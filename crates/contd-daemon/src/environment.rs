@@ -6,7 +6,7 @@ use std::sync::Arc;
 use contd_core::Digest;
 use contd_core::api::RunRequest;
 use contd_core::pipeline::{Container, Pipeline};
-use contd_core::redact::{Redacted, Redactor, SecretFinder, is_maskable, is_sensitive};
+use contd_core::redact::{Redacted, Redactor, SecretFinder, is_maskable};
 
 use crate::plan::Purpose;
 
@@ -47,26 +47,10 @@ impl Environment {
         let mut masked: BTreeSet<&str> =
             secrets.values().chain(caller.keys.values()).map(String::as_str).collect();
         masked.extend(caller.logins.values().map(|login| login.password.as_str()));
-        masked.extend(
-            pipeline
-                .jobs
-                .iter()
-                .flat_map(|job| job.remotes())
-                .filter_map(|remote| remote.password()),
-        );
-        // What a job that does not run would mask, an AI job must not read in the pipeline file.
-        for job in pipeline.jobs.iter().filter_map(|job| job.container()) {
-            let written = job
-                .services
-                .iter()
-                .flat_map(|service| &service.env)
-                .chain(&job.env)
-                .map(|(name, value)| (&**name, &**value));
-            let variables = written
-                .chain(overrides.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-            masked
-                .extend(variables.filter(|(name, _)| is_hidden(job, name)).map(|(_, value)| value));
-        }
+        let hidden = overrides.iter().filter(|(name, _)| {
+            pipeline.jobs.iter().filter_map(|job| job.container()).any(|job| job.hides(name))
+        });
+        masked.extend(hidden.map(|(_, value)| value.as_str()));
         let redactor =
             Redactor::new(masked, jobs().flat_map(|job| &job.public).map(|name| &**name));
         let given = secrets.iter().filter(|(name, _)| wanted.contains(name.as_str()));
@@ -110,7 +94,7 @@ impl Environment {
         env: &BTreeMap<String, String>,
     ) -> BTreeMap<String, Redacted> {
         let redact = |name, value| {
-            if is_hidden(job, name) { Redacted::mask() } else { self.redactor.text(value) }
+            if job.hides(name) { Redacted::mask() } else { self.redactor.text(value) }
         };
         env.iter().map(|(name, value)| (name.clone(), redact(name, value))).collect()
     }
@@ -159,9 +143,4 @@ fn check(
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(problems.join("\n")) }
-}
-
-fn is_hidden(job: &Container, name: &str) -> bool {
-    let listed = |names: &[Arc<str>]| names.iter().any(|listed| &**listed == name);
-    listed(&job.secrets) || (is_sensitive(name) && !listed(&job.public))
 }

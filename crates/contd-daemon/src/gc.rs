@@ -49,7 +49,11 @@ pub(crate) async fn in_background(daemon: Arc<Daemon>) {
     let mut measured: Option<(Instant, Limits)> = None;
     loop {
         daemon.gc.wake.notified().await;
-        while !daemon.activity.stays_idle_for(PAUSE).await {}
+        while tokio::time::timeout(PAUSE, daemon.gc.wake.notified()).await.is_ok() {}
+        if daemon.in_use.try_write().is_err() {
+            // The end of the next run wakes this again.
+            continue;
+        }
         let Some(limits) = lock(&daemon.gc.limits).take() else { continue };
         let with_caches = measured
             .is_none_or(|(at, then)| at.elapsed() > CACHES_EVERY || then.caches != limits.caches);
@@ -79,7 +83,7 @@ pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent
     let with_caches = extent != Extent::Excess { with_caches: false };
     let (candidates, records) = blocking(move || {
         anyhow::Ok((
-            if with_caches { candidates(&measuring)? } else { Vec::new() },
+            if with_caches { candidates(&measuring, extent)? } else { Vec::new() },
             measuring.store.size()?,
         ))
     })
@@ -136,7 +140,7 @@ pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent
 }
 
 /// It blocks.
-fn candidates(daemon: &Daemon) -> Result<Vec<Candidate>> {
+fn candidates(daemon: &Daemon, extent: Extent) -> Result<Vec<Candidate>> {
     let cache = &daemon.home.cache;
     let mut all = Vec::new();
     for (parent, is_copy) in [
@@ -156,8 +160,11 @@ fn candidates(daemon: &Daemon) -> Result<Vec<Candidate>> {
             });
         }
     }
-    let images =
-        daemon.runtimes.embedded.images().map_or(Ok(Vec::new()), |images| images.usage())?;
+    let images = daemon
+        .runtimes
+        .embedded
+        .images()
+        .map_or(Ok(Vec::new()), |images| images.usage(extent == Extent::Everything))?;
     all.extend(images.into_iter().map(|(name, used, bytes)| Candidate {
         item: Item::Image(name),
         used,

@@ -55,6 +55,17 @@ impl Caches {
         &self.dir
     }
 
+    fn dir_of(&self, runtime: RuntimeKind, workspace: &Path, job: &str) -> PathBuf {
+        self.dir.join(Digest::of(format!("{runtime}\0{workspace:?}\0{job}")).short())
+    }
+
+    /// Whether one attempt has it, and another waits.
+    pub fn is_awaited(&self, runtime: RuntimeKind, workspace: &Path, job: &str) -> bool {
+        lock(&self.turns)
+            .get(&self.dir_of(runtime, workspace, job))
+            .is_some_and(|turn| turn.strong_count() > 1)
+    }
+
     /// Waits for its turn. `None` if the job has no cache.
     pub(crate) async fn lease(
         &self,
@@ -63,8 +74,7 @@ impl Caches {
         image: Option<&str>,
     ) -> io::Result<Option<CacheLease>> {
         let Some(CacheSpec { job, dirs }) = spec.cache else { return Ok(None) };
-        let dir =
-            self.dir.join(Digest::of(format!("{runtime}\0{:?}\0{job}", spec.workspace)).short());
+        let dir = self.dir_of(runtime, spec.workspace, job);
         let turn = {
             let mut turns = lock(&self.turns);
             turns.retain(|_, turn| turn.strong_count() > 0);
@@ -98,7 +108,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// Undoes what the last job did outside the cached directories, or empties it all.
+    /// Empties it unless its state file vouches for it.
     pub(crate) fn open(
         layout: Layout,
         workspace: Dir,
@@ -109,17 +119,14 @@ impl Cache {
             .read(STATE)
             .ok()
             .and_then(|(file, _)| rmp_serde::from_read(BufReader::new(file)).ok());
-        let saved: Option<(Digest, Moment, MirrorState)> =
-            saved.filter(|(fingerprint, ..): &(Digest, _, _)| *fingerprint == layout.fingerprint);
+        let saved =
+            saved.filter(|(fingerprint, _): &(Digest, _)| *fingerprint == layout.fingerprint);
         home.remove(STATE)?;
         rustix::fs::fsync(&home)?;
         // What is written from here on is newer than all that the last job built.
         let now = Moment::next_tick();
         let workspace = match saved {
-            Some((_, since, state)) => {
-                let mut mirror = Mirror::resume(workspace, state, layout.in_workspace);
-                mirror.remove_changes(since).map(|()| mirror)?
-            }
+            Some((_, state)) => Mirror::resume(workspace, state, layout.in_workspace),
             None => {
                 for dir in [&workspace, elsewhere] {
                     dir.names()?.iter().try_for_each(|name| dir.remove(name))?;
@@ -146,16 +153,15 @@ impl Cache {
         Ok(())
     }
 
-    pub(crate) fn save(self) -> io::Result<()> {
+    /// First removes what the job wrote outside the cached directories, which may hold a secret.
+    pub(crate) fn save(mut self) -> io::Result<()> {
+        self.workspace.remove_changes(self.since)?;
         // The state must not reach the disk before what it vouches for.
         rustix::fs::syncfs(self.workspace.root())?;
         self.home.remove(STATE)?;
         let mut file = BufWriter::new(self.home.create(STATE)?);
-        rmp_serde::encode::write(
-            &mut file,
-            &(self.fingerprint, self.since, self.workspace.into_state()),
-        )
-        .map_err(io::Error::other)?;
+        rmp_serde::encode::write(&mut file, &(self.fingerprint, self.workspace.into_state()))
+            .map_err(io::Error::other)?;
         file.flush()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
 use contd_core::tree::TreePath;
@@ -89,6 +90,12 @@ impl Request<'_> {
                 .flatten();
             old.insert(path, id.map(|id| String::from_utf8_lossy(id).into_owned()));
         }
+        // One that is still on disk has been untracked and ignored, as is done with a secret.
+        let is_left_out = |path: &TreePath| {
+            let on_disk = self.workspace.join(std::ffi::OsStr::from_bytes(path.as_bytes()));
+            snapshot.tree.get(path.as_bytes()).is_none() && on_disk.symlink_metadata().is_ok()
+        };
+        old.retain(|path, _| !is_left_out(path));
         let paths = self.admitted(snapshot, old.keys().cloned().collect())?;
         let ids: Vec<_> = paths.iter().filter_map(|path| old[path].as_deref()).collect();
         let mut blobs = self.blobs(&ids, max_size)?.into_iter();

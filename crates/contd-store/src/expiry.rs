@@ -16,16 +16,19 @@ impl Store {
         Ok(database.unsigned_abs() + contd_fs::disk_use(&self.0.dir.join(blobs::BLOBS)))
     }
 
-    /// Expires the oldest ended runs, until they amount to `bytes`, and returns how many. No run
+    /// Expires the oldest ended runs, until they amount to `bytes`, and returns how many. Each
+    /// workspace's latest is spared unless that is `u64::MAX`. No run
     /// may be under way, as its blobs are stored before anything names them.
     pub fn expire(&self, bytes: u64) -> Commit<usize> {
         self.write(move |db| {
             let mut oldest = db.prepare(
                 "SELECT id, number, (SELECT total(length(payload)) FROM journal WHERE run = runs.id)
                    + (SELECT total(size) FROM artifacts WHERE run = runs.id)
-                 FROM runs WHERE finished AND NOT expired ORDER BY id",
+                 FROM runs WHERE finished AND NOT expired
+                   AND (?1 OR number < (SELECT max(number) FROM runs AS own WHERE own.workspace = runs.workspace))
+                 ORDER BY id",
             )?;
-            let (mut rows, mut keys, mut found) = (oldest.query([])?, Vec::new(), 0.0);
+            let (mut rows, mut keys, mut found) = (oldest.query([bytes == u64::MAX])?, Vec::new(), 0.0);
             while found < bytes as f64
                 && let Some(row) = rows.next()?
             {

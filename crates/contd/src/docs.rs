@@ -45,7 +45,9 @@ fn every_documented_pipeline_is_valid() {
 #[test]
 fn the_documented_limits_are_the_defaults() {
     let limits = |config: Config| serde_json::to_value(config.limits).unwrap();
-    assert_eq!(limits(Config::parse(&blocks("toml")[0]).unwrap()), limits(Config::default()));
+    for block in blocks("toml") {
+        assert_eq!(limits(Config::parse(&block).unwrap()), limits(Config::default()));
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use contd_client::Client;
 use contd_core::api::RunRequest;
 use contd_core::pipeline::{HOST_IMAGE, Pipeline};
 use contd_core::record::{self, RuntimeKind};
-use contd_core::redact::{MASK, is_sensitive};
+use contd_core::redact::MASK;
 
 use crate::context::{Context, Loaded, read_text};
 use crate::failure::usage;
@@ -152,7 +152,7 @@ impl JobOptions {
         // An AI job may come upon the value of a secret that no selected job gets.
         let has_ai = pipeline.jobs.iter().any(|job| job.ai().is_some());
         let mut secrets = if has_ai {
-            values_to_mask(&pipeline, self.secret_file.as_deref())
+            secrets_of_all_jobs(&pipeline, self.secret_file.as_deref())?
         } else {
             BTreeMap::new()
         };
@@ -203,25 +203,13 @@ pub(crate) async fn add_logins(
     .await
 }
 
-/// All that any job of `pipeline` keeps secret, as far as it can be found.
-pub(crate) fn values_to_mask(
+/// As far as they are set.
+pub(crate) fn secrets_of_all_jobs(
     pipeline: &Pipeline,
     secret_file: Option<&Path>,
-) -> BTreeMap<String, String> {
-    let jobs = || pipeline.jobs.iter().filter_map(|job| job.container());
-    let mut values =
-        read_secrets(jobs().flat_map(|job| &job.secrets).map(|name| &**name), secret_file)
-            .unwrap_or_default();
-    let written = jobs().flat_map(|job| {
-        job.env.iter().filter(|(name, _)| is_sensitive(name) && !job.public.contains(name))
-    });
-    // No job names a secret so, as these have a space.
-    values.extend(
-        written
-            .enumerate()
-            .map(|(index, (name, value))| (format!("{name} {index}"), value.to_string())),
-    );
-    values
+) -> Result<BTreeMap<String, String>> {
+    let jobs = pipeline.jobs.iter().filter_map(|job| job.container());
+    read_secrets(jobs.flat_map(|job| &job.secrets).map(|name| &**name), secret_file)
 }
 
 /// As far as they are set. The daemon refuses a run if one that it needs is not.

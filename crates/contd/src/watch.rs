@@ -1,6 +1,9 @@
 //! `contd run --watch`. Any change in the workspace's directories only makes it ask; the daemon's
 //! snapshot decides whether there is anything new to run.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -143,7 +146,15 @@ impl Changes {
                 && !matches!(entry.file_name().to_str(), Some(".git" | ".contd"))
         });
         // Watching one again is harmless, and it may be a new directory of the same name.
-        walk.build().flatten().try_for_each(|dir| self.watch(dir.path()))
+        walk.build().flatten().try_for_each(|dir| self.watch(dir.path()))?;
+        // A tracked file is part of the snapshot wherever it lies. Outside Git this lists nothing.
+        let mut git = std::process::Command::new("git");
+        git.args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
+            .current_dir(&self.workspace);
+        let listed = git.output().map(|git| git.stdout).unwrap_or_default();
+        let files = listed.split(|&byte| byte == 0).map(|file| Path::new(OsStr::from_bytes(file)));
+        let dirs: BTreeSet<_> = files.filter_map(Path::parent).collect();
+        dirs.into_iter().try_for_each(|dir| self.watch(&self.workspace.join(dir)))
     }
 
     async fn next(&mut self, pause: Duration) -> Result<()> {

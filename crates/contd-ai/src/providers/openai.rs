@@ -181,6 +181,14 @@ impl Conversation for OpenAi {
         self.history.push(json!({"role": "user", "content": message}));
         loop {
             let body = self.ask().await?;
+            let parts = items(&body["output"])
+                .flat_map(|item| items(&item["content"]))
+                .chain([&body["choices"][0]["message"]]);
+            if let Some(refusal) =
+                parts.filter_map(|part| part["refusal"].as_str()).find(|text| !text.is_empty())
+            {
+                bail!("the model refused: {}", quote(&self.session, refusal));
+            }
             let answer =
                 if self.api == Api::Chat { chat_answer(&body) } else { responses_answer(&body) };
             let Answer { items, text, calls, mut round } = answer.ok_or_else(|| {

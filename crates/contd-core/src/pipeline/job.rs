@@ -92,6 +92,12 @@ impl Job {
 }
 
 impl Container {
+    /// Whether the value of this variable is masked.
+    pub fn hides(&self, name: &str) -> bool {
+        let listed = |names: &[Arc<str>]| names.iter().any(|listed| &**listed == name);
+        listed(&self.secrets) || (crate::redact::is_sensitive(name) && !listed(&self.public))
+    }
+
     /// Its own, then its services'.
     pub fn images(&self) -> impl Iterator<Item = &str> {
         [&*self.image].into_iter().chain(self.services.iter().map(|service| &*service.image))

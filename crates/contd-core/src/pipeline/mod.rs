@@ -81,6 +81,21 @@ impl Pipeline {
         Ok(())
     }
 
+    /// What its text holds that must be masked, whether or not that job runs. No job can ask for a
+    /// secret by one of these names.
+    pub fn written_secrets(&self) -> impl Iterator<Item = (String, String)> {
+        let variables = self.jobs.iter().filter_map(Job::container).flat_map(|job| {
+            let all = job.services.iter().flat_map(|service| &service.env).chain(&job.env);
+            all.filter(|(name, _)| job.hides(name)).map(|(_, value)| &**value)
+        });
+        let passwords =
+            self.jobs.iter().flat_map(Job::remotes).filter_map(|remote| remote.password());
+        let values: std::collections::BTreeSet<_> = variables.chain(passwords).collect();
+        values.into_iter().zip(1..).map(|(value, number): (_, u32)| {
+            (format!("value {number} of {}", self.digest), value.to_owned())
+        })
+    }
+
     /// Each AI job that may run.
     pub fn ai_jobs(&self) -> impl Iterator<Item = &Ai> {
         self.jobs.iter().filter(|job| job.may_run()).filter_map(Job::ai)

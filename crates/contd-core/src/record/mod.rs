@@ -430,6 +430,13 @@ impl TryFrom<String> for Timestamp {
     }
 }
 
+/// The message for a reader of an expired run.
+pub fn expired(run: u64) -> String {
+    format!(
+        "the logs and artifacts of run {run} have expired; `limits.records` in config.toml keeps more"
+    )
+}
+
 /// The place of the job `name` among the `names` of a run, or a message that offers the likely one.
 pub fn find_job<'a>(
     run: u64,

@@ -96,9 +96,12 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> Redacted {
-        let mut masked = RedactedBytes::default();
-        self.stream().finish(text.as_bytes(), &mut masked);
-        Redacted(String::from_utf8_lossy(&masked).into_owned())
+        self.stream().whole(text)
+    }
+
+    /// Every line keeps its number, as a mask is followed by the line breaks that it covers.
+    pub fn lines(&self, text: &str) -> Redacted {
+        self.stream().keeping_lines().whole(text)
     }
 
     pub fn stream(&self) -> LogStream {

@@ -3,7 +3,7 @@
 
 use super::colour::Uncoloured;
 use super::findings::LOOKBEHIND;
-use super::{MASK, RedactedBytes, Redactor};
+use super::{MASK, Redacted, RedactedBytes, Redactor};
 
 pub struct LogStream {
     redactor: Redactor,
@@ -13,11 +13,22 @@ pub struct LogStream {
     resume: usize,
     /// Text before this is out, as itself or under a mask.
     released: usize,
+    keeps_lines: bool,
 }
 
 impl LogStream {
     pub(super) fn new(redactor: Redactor) -> Self {
-        Self { redactor, input: Uncoloured::default(), resume: 0, released: 0 }
+        Self { redactor, input: Uncoloured::default(), resume: 0, released: 0, keeps_lines: false }
+    }
+
+    pub(super) fn keeping_lines(self) -> Self {
+        Self { keeps_lines: true, ..self }
+    }
+
+    pub(super) fn whole(self, text: &str) -> Redacted {
+        let mut masked = RedactedBytes::default();
+        self.finish(text.as_bytes(), &mut masked);
+        Redacted(String::from_utf8_lossy(&masked).into_owned())
     }
 
     /// Appends to `out` all that is now safe to show.
@@ -44,6 +55,10 @@ impl LogStream {
                 self.release(mask.range.start, out);
                 let quote: &[u8] = if mask.quoted { b"\"" } else { b"" };
                 out.extend([quote, MASK.as_bytes(), quote].concat());
+            }
+            if self.keeps_lines {
+                let covered = self.input.text.get(self.released..mask.range.end);
+                out.extend(covered.into_iter().flatten().filter(|&&byte| byte == b'\n'));
             }
             self.released = self.released.max(mask.range.end);
         }

@@ -69,14 +69,8 @@ impl Target {
 
     /// Fails if its logs and artifacts are gone.
     pub(super) fn check_unexpired(&self) -> Result<(), Failure> {
-        let expired = || {
-            format!(
-                "the logs and artifacts of run {} have expired; `limits.records` in config.toml keeps more",
-                self.key.number
-            )
-        };
         if self.store.summary(self.key)?.expired {
-            Err(Failure::not_found(expired()))
+            Err(Failure::not_found(contd_core::record::expired(self.key.number)))
         } else {
             Ok(())
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use contd_core::Digest;
 use contd_core::pipeline::{Container, HOST_IMAGE};
 use contd_core::record::{JobRecord, JobState};
-use contd_core::tree::{Node, Tree};
+use contd_core::tree::Tree;
 use contd_runtime::Fetch;
 use contd_store::JobKey;
 use serde::{Deserialize, Serialize};
@@ -97,8 +97,7 @@ impl Ingredients {
             .iter()
             .filter(|(name, _)| *name != FILES)
             .map(|(name, digest)| (name.clone(), digest.short()));
-        let files =
-            self.files.entries().iter().filter(|(_, node)| !matches!(node, Node::Dir { .. }));
+        let files = self.files.entries().iter();
         parts
             .chain(
                 files.map(|(path, node)| {

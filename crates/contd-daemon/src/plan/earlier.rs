@@ -1,7 +1,9 @@
 //! What a plan takes from an earlier run.
 
 use contd_core::api::Subject;
-use contd_core::record::{JobState, Run, find_job};
+use contd_core::pipeline::HOST_IMAGE;
+use contd_core::record::{JobRecord, JobState, Run, find_job};
+use contd_runtime::Fetch;
 use contd_store::{JobKey, RunKey};
 
 use super::Plan;
@@ -34,7 +36,8 @@ impl Plan {
         // A masked value may have changed unseen.
         let is_known =
             run.summary.options.env.values().all(|value| !value.contains(contd_core::redact::MASK));
-        if !self.is_unchanged_since(&run) || !is_known || run.summary.expired {
+        let is_fresh_start = !self.switches.may_cache || self.switches.fetch != Fetch::IfMissing;
+        if !self.is_unchanged_since(&run) || !is_known || is_fresh_start || run.summary.expired {
             return Ok(());
         }
         let passed: std::collections::HashMap<_, _> = run
@@ -42,13 +45,17 @@ impl Plan {
             .iter()
             .zip(0..)
             .filter(|(job, _)| job.state == JobState::Passed)
-            .map(|(job, place)| (&job.name, place))
+            .map(|(job, place)| (&job.name, (job, place)))
             .collect();
         // A job that passed after a failure may go otherwise once that is mended.
         let mut follows_new_work = vec![false; self.pipeline.jobs.len()];
         for index in self.pipeline.graph.order() {
             let job = &self.pipeline.jobs[index];
-            let is_new = self.options.select.iter().any(|name| job.is_called(name))
+            let is_owed = match passed.get(&job.name) {
+                Some((record, _)) => !self.sees_the_same(index, record),
+                None => self.options.select.iter().any(|name| job.is_called(name)),
+            };
+            let is_new = is_owed
                 || self
                     .pipeline
                     .graph
@@ -57,9 +64,32 @@ impl Plan {
                     .any(|other| follows_new_work[other]);
             follows_new_work[index] = is_new;
             self.carried[index] =
-                passed.get(&job.name).filter(|_| !is_new).map(|&job| JobKey { run: key, job });
+                passed.get(&job.name).filter(|_| !is_new).map(|&(_, job)| JobKey { run: key, job });
         }
         Ok(())
+    }
+
+    /// Beyond the files and the pipeline. A secret or another repository may have changed unseen. It blocks.
+    fn sees_the_same(&self, index: usize, record: &JobRecord) -> bool {
+        let job = &self.pipeline.jobs[index];
+        let has_remotes = !job.remotes().is_empty();
+        let (Some(container), Some(runtime)) = (job.container(), self.runtime(index)) else {
+            return !has_remotes;
+        };
+        let digests = record
+            .image
+            .iter()
+            .chain(record.services.iter().map(|service| &service.image))
+            .map(|image| image.digest);
+        let is_same = |(image, digest)| {
+            image == HOST_IMAGE
+                || tokio::runtime::Handle::current().block_on(runtime.identify(image, &self.caller))
+                    == digest
+        };
+        !has_remotes
+            && container.secrets.is_empty()
+            && record.runtime == Some(runtime.kind())
+            && container.images().zip(digests).all(is_same)
     }
 
     /// The job itself comes first, then the others that ended before it began.
@@ -69,7 +99,7 @@ impl Plan {
             find_job(subject.run, run.jobs.iter().map(|job| job.name.as_str()), &subject.job)
                 .map_err(Failure::not_found)?;
         let started = run.jobs[place].started_at.map(|time| time.0);
-        let ended = |job: &contd_core::record::JobRecord| {
+        let ended = |job: &JobRecord| {
             Some(job.started_at?.0 + std::time::Duration::from_millis(job.duration_ms?))
         };
         let before = (0..run.jobs.len()).filter(|&other| {
@@ -83,25 +113,29 @@ impl Plan {
         Ok(())
     }
 
-    /// For a shell: gives each dependency the artifacts that it kept in the latest run, and returns
+    /// For a shell: gives each dependency the latest artifacts that it kept, and returns
     /// the names of those that should have some and do not. It blocks.
     pub(crate) fn borrow_artifacts(&self) -> Result<Vec<&str>, Failure> {
-        let (latest, mut lacking) = (self.earlier(None).ok(), Vec::new());
-        for index in self.pipeline.graph.dependencies(self.chosen()) {
-            let job = &self.pipeline.jobs[index];
-            let found = latest.as_ref().and_then(|(key, run)| {
-                Some((*key, run.jobs.iter().position(|other| other.name == job.name)?))
-            });
-            match found
-                .map(|(key, place)| self.daemon.store.artifacts(key, place as u32))
-                .transpose()?
+        const RUNS_SEARCHED: u64 = 50;
+        let store = &self.daemon.store;
+        let mut lacking = self.pipeline.graph.dependencies(self.chosen());
+        lacking.retain(|&index| !self.pipeline.jobs[index].artifacts.is_empty());
+        for summary in store.list_runs(&self.workspace, Some(RUNS_SEARCHED))? {
+            if lacking.is_empty() {
+                break;
+            }
+            let (key, run) = self.earlier(Some(summary.run))?;
+            for (record, place) in
+                run.jobs.iter().zip(0..).filter(|(record, _)| !record.artifacts.is_empty())
             {
-                Some(artifacts) if !artifacts.is_empty() => {
-                    _ = self.kept[index].set(Kept::new(job, &artifacts))
+                for index in lacking
+                    .extract_if(.., |&mut index| self.pipeline.jobs[index].name == record.name)
+                {
+                    _ = self.kept[index]
+                        .set(Kept::new(&self.pipeline.jobs[index], &store.artifacts(key, place)?));
                 }
-                _ => lacking.extend((!job.artifacts.is_empty()).then_some(job.name.as_str())),
             }
         }
-        Ok(lacking)
+        Ok(lacking.into_iter().map(|index| self.pipeline.jobs[index].name.as_str()).collect())
     }
 }

@@ -101,6 +101,7 @@ impl Plan {
         let submitted = SystemTime::now();
         request.workspace = workspace(&request.workspace)?;
         let pipeline = Pipeline::parse(&request.pipeline).map_err(Failure::invalid)?;
+        request.secrets.extend(pipeline.written_secrets());
         let mut pipeline = pipeline.select(&request.select).map_err(Failure::invalid)?;
         if purpose != Purpose::Run {
             pipeline.keep_to_one(&request.select).map_err(Failure::invalid)?;

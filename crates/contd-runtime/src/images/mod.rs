@@ -194,7 +194,11 @@ impl Images {
     }
 
     /// For each tag, when a job last used it, and its share of its layers' bytes. It blocks.
-    pub fn usage(&self) -> io::Result<Vec<(String, std::time::SystemTime, u64)>> {
+    /// One that came from a file cannot be fetched again, and is left out unless `with_loaded`.
+    pub fn usage(
+        &self,
+        with_loaded: bool,
+    ) -> io::Result<Vec<(String, std::time::SystemTime, u64)>> {
         let (images, mut layers) = (self.all_tagged()?, HashMap::new());
         for layer in images.iter().flat_map(|image| &image.layers) {
             layers
@@ -202,13 +206,15 @@ impl Images {
                 .or_insert_with(|| (contd_fs::disk_use(&self.layer_dir(layer)), 0))
                 .1 += 1;
         }
-        let usage = images.iter().map(|image| {
-            let (name, shares) = (
-                &image.info.reference,
-                image.layers.iter().map(|layer| layers[layer].0 / layers[layer].1),
-            );
-            Ok((name.clone(), self.tag_file(name).metadata()?.modified()?, shares.sum()))
-        });
+        let usage = images.iter().filter(|image| with_loaded || image.origin != Origin::File).map(
+            |image| {
+                let (name, shares) = (
+                    &image.info.reference,
+                    image.layers.iter().map(|layer| layers[layer].0 / layers[layer].1),
+                );
+                Ok((name.clone(), self.tag_file(name).metadata()?.modified()?, shares.sum()))
+            },
+        );
         usage.collect()
     }
 

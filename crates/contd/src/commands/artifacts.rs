@@ -31,6 +31,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let names = run.jobs.iter().map(|job| job.name.as_str());
     let job = &run.jobs
         [contd_core::record::find_job(run.summary.run, names, &args.job).map_err(usage)?];
+    if run.summary.expired {
+        return Err(usage(contd_core::record::expired(run.summary.run)));
+    }
     if let Some(dir) = &args.output {
         let dir = std::fs::create_dir_all(dir)
             .and_then(|()| dir.canonicalize())

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use contd_client::{Client, RunRef};
 use contd_core::api::{Output, RunRequest, Subject};
 use contd_core::pipeline::{Pipeline, dir_name};
-use contd_core::record::{JobRecord, Run, find_job};
+use contd_core::record::{JobRecord, RemoteSource, Run, find_job};
+use contd_core::redact::MASK;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
@@ -51,24 +53,32 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
             usage(format!("no job of run {number} failed; name a job, or another run with `--run`"))
         })?,
     };
+    let secrets = secrets_of(context, &run);
+    let source = match (&secrets, &job.source) {
+        (None, _) => {
+            crate::terminal::note(
+                "The model gets only logs and records: contd no longer has all of that run's secrets, so cannot mask them in files.",
+            );
+            None
+        }
+        (_, Some(RemoteSource { repo, revision: Some(revision), .. })) => {
+            Some(json!({"name": "repo", "repo": repo, "ref": revision}))
+        }
+        _ => Some(json!({"name": "current", "current": true})),
+    };
     let mut explain = json!({
         "type": "ai", "prompt": prompt(&run, job, &log_end(&client, &target, job).await?),
-        "data_policy": "redacted-remote", "sources": [{"name": "current", "current": true}],
+        "data_policy": "redacted-remote", "sources": source.as_slice(),
         // The log is part of the prompt, and a job chose what it says.
         "limits": {"max_context_bytes": 524_288, "max_tokens": 32_000, "max_turns": 3, "max_duration": "15m", "max_network_requests": 0},
     });
     args.provider.into_iter().for_each(|name| explain["provider"] = name.into());
-    let asked = &run.summary.options;
-    // What the run's own pipeline keeps secret may stand in a source file too.
-    let own = context.with_file(asked.file.clone()).load_pipeline().ok();
-    let secrets = own
-        .map(|own| request::values_to_mask(&own.pipeline, asked.secret_file.as_deref()))
-        .unwrap_or_default();
+
     let mut request = RunRequest {
         workspace: target.workspace,
         pipeline: json!({"jobs": {"explain": explain}}).to_string(),
-        secrets,
-        secret_file: asked.secret_file.clone(),
+        secrets: secrets.unwrap_or_default(),
+        secret_file: run.summary.options.secret_file.clone(),
         allow_remote_ai: args.allow_remote_ai,
         explains: Some(Subject { run: number, job: job.name.clone() }),
         caller: context.caller()?,
@@ -78,6 +88,22 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     providers::add(&mut request, &pipeline, true).await?;
     session::run(context, &client, &request, Display { json: args.json, ..Display::default() })
         .await
+}
+
+/// All that `run` masked, which may stand in a file too; or `None` if a part cannot be found again.
+fn secrets_of(context: &Context, run: &Run) -> Option<BTreeMap<String, String>> {
+    let asked = &run.summary.options;
+    let pipeline = context.with_file(asked.file.clone()).load_pipeline().ok()?.pipeline;
+    let mut secrets = request::secrets_of_all_jobs(&pipeline, asked.secret_file.as_deref()).ok()?;
+    let is_written = |name: &str| {
+        pipeline.jobs.iter().filter_map(|job| job.container()).any(|job| job.env.contains_key(name))
+    };
+    let masked = run.jobs.iter().flat_map(|job| &job.env).filter(|(_, value)| ***value == *MASK);
+    let is_whole =
+        masked.into_iter().all(|(name, _)| secrets.contains_key(name) || is_written(name))
+            && !asked.env.values().any(|value| value.contains(MASK));
+    secrets.extend(pipeline.written_secrets());
+    is_whole.then_some(secrets)
 }
 
 async fn log_end(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> {
@@ -106,7 +132,7 @@ fn prompt(run: &Run, job: &JobRecord, log: &str) -> String {
         .unwrap_or(format!("it is {}", job.state));
     format!(
         "The job `{}` of run {} ended like this: {failure}\nIts log ends:\n{log}\n\
-         Find the cause. The whole log is in /logs/{place}/, and the source as it is now in /sources/current/.",
+         Find the cause. The whole log is in /logs/{place}/. Any source is in /sources/, and may have changed since.",
         job.name, run.summary.run
     )
 }

@@ -48,6 +48,14 @@ pub(super) async fn run(context: &Context, mut args: Args) -> Result<ExitCode> {
             }
         };
         names = earlier.jobs.iter().filter(is_owed).map(|job| job.name.clone()).collect();
+        // A manual job that one of them waits for must be named again to count.
+        let owed = (0..pipeline.jobs.len()).filter(|&job| names.contains(&pipeline.jobs[job].name));
+        let awaited: std::collections::BTreeSet<_> =
+            owed.flat_map(|job| pipeline.graph.dependencies(job)).collect();
+        let manual = awaited.into_iter().map(|job| &pipeline.jobs[job]).filter(|job| {
+            job.when == When::Manual && asked.select.iter().any(|name| job.is_called(name))
+        });
+        names.extend(manual.map(|job| job.name.clone()));
         if names.is_empty() {
             if args.display.json {
                 terminal::print_json(&earlier)

@@ -37,7 +37,7 @@ pub(crate) async fn attach(client: &Client, target: Target, state: &str) -> Resu
                 Some(Shown::Started(job)) => {
                     if terminal.is_some() {
                         super::note(&format!(
-                            "This is the sandbox of `{job}`, {state}. Your checkout is not touched; `exit` leaves."
+                            "In the sandbox of `{job}`, {state}.\nEdits here do not reach your checkout; `exit` leaves."
                         ));
                         _raw = Some(Raw::enter()?);
                     }

@@ -138,7 +138,13 @@ impl Filler<'_> {
 
     fn add_dependency(&mut self, key: JobKey, half_a_log: usize) -> Result<()> {
         let store = &self.plan.daemon.store;
-        let ((mut record, artifacts), summary) = (store.job(key)?, store.summary(key.run)?);
+        let ((mut record, mut artifacts), summary) = (store.job(key)?, store.summary(key.run)?);
+        // An explanation has no source when the run's secrets are not known, and these may hold one.
+        if !self.plan.subjects.is_empty()
+            && self.plan.pipeline.ai_jobs().all(|ai| ai.sources.is_empty())
+        {
+            artifacts.clear();
+        }
         let place = format!("{}/{}", record.stage, dir_name(&record.name));
         self.workspace.add_tree(
             &format!("/artifacts/{place}"),

@@ -21,6 +21,7 @@ pub(super) fn read(
     job: usize,
     sandbox: &mut dyn Sandbox,
     started: Moment,
+    has_passed: bool,
 ) -> Result<Option<Tests>> {
     let job = &run.pipeline.jobs[job];
     let Some(rules) = job.container().map(|job| &job.junit).filter(|rules| !rules.is_empty())
@@ -44,7 +45,7 @@ pub(super) fn read(
         }
         Ok(())
     })?;
-    if tests.is_none() {
+    if tests.is_none() && has_passed {
         run.warn(&format!("job `{}` wrote no file that its `junit` names", job.name));
     }
     Ok(tests)
@@ -88,10 +89,10 @@ fn add(tests: &mut Tests, report: impl Read, redactor: &Redactor) -> Result<()> 
                 }
             }
             Event::Text(text) if wants_text => {
-                case.failure.get_or_insert_default().push_str(&text.decode()?)
+                case.failure.get_or_insert_default().push_str(&String::from_utf8_lossy(&text))
             }
             Event::CData(text) if wants_text => {
-                case.failure.get_or_insert_default().push_str(&text.decode()?)
+                case.failure.get_or_insert_default().push_str(&String::from_utf8_lossy(&text))
             }
             Event::GeneralRef(name) if wants_text => {
                 case.failure.get_or_insert_default().push_str(

@@ -102,7 +102,10 @@ impl Execution<'_> {
             Some(created) => created,
             None => {
                 drop(self.save());
-                creating.await
+                tokio::select! {
+                    created = creating => created,
+                    never = self.tell_of_a_held_cache(container, waiting_for) => match never {},
+                }
             }
         }?;
         sandbox.facts().notice.iter().for_each(|notice| run.warn(notice));
@@ -114,17 +117,21 @@ impl Execution<'_> {
             Some(sandbox.facts()),
             &mut self.record,
         );
-        let started = self.save();
+        // Commit, then act: a job that has run is never recorded as queued.
+        let mut started = std::pin::pin!(futures_util::future::try_maybe_done(self.save()));
         let mut stage = Stage::new(run, index, sandbox, env);
+        if !container.services.is_empty() {
+            started.as_mut().await?;
+        }
+
+        let log = Log { run: run.clone(), job: index, attempt: self.record.attempts, service: 0 };
+        let images = stage.start_services(run, index, Some(log), waiting_for).await?;
+        // Only now, as a cache is lost if its job ends between this and its script.
         stage
             .sandbox
             .put(super::inputs::files(run.plan(), index, &view, Some(run.key)).await)
             .await?;
-        // Commit, then act: a job that has run is never recorded as queued.
         started.await?;
-
-        let log = Log { run: run.clone(), job: index, attempt: self.record.attempts, service: 0 };
-        let images = stage.start_services(run, index, Some(log), waiting_for).await?;
         self.record
             .services
             .iter_mut()
@@ -137,6 +144,25 @@ impl Execution<'_> {
                 images.map(|images| Ingredients::new(self, container, &view, &images));
         }
         Ok(stage)
+    }
+
+    async fn tell_of_a_held_cache(
+        &self,
+        container: &Container,
+        waiting_for: &Mutex<Option<String>>,
+    ) -> std::convert::Infallible {
+        let (run, name) = (self.run, &self.job.name);
+        if let Some(runtime) = self.record.runtime.filter(|_| !container.cache.is_empty()) {
+            // The last run holds it for a moment after its end, to save it.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if run.daemon.runtimes.caches.is_awaited(runtime, &run.workspace, name) {
+                run.warn(&format!(
+                    "job `{name}` waits for its cache, which another run or a shell holds"
+                ));
+                *lock(waiting_for) = Some("its cache".to_owned());
+            }
+        }
+        std::future::pending().await
     }
 
     /// Returns once the command has ended and its log is stored.
@@ -220,9 +246,10 @@ impl Execution<'_> {
             (self.run.clone(), self.index, setback.is_none(), watchdog.stop_signal());
         let (stage, collected) = blocking(move || {
             let (sandbox, is_stopped) = (&mut *stage.sandbox, || stop.borrow().is_some());
-            let collected = junit::read(&run, index, sandbox, started).and_then(|tests| {
-                Ok((tests, artifacts::keep(&run, index, sandbox, has_passed, &is_stopped)?))
-            });
+            let collected =
+                junit::read(&run, index, sandbox, started, has_passed).and_then(|tests| {
+                    Ok((tests, artifacts::keep(&run, index, sandbox, has_passed, &is_stopped)?))
+                });
             (
                 stage,
                 collected.map_err(|error| {

@@ -153,7 +153,7 @@ impl Running {
         match &*self.state.wait_for(|state| *state != State::Starting).await? {
             // With nothing to wait for, it may be one that has done its work.
             State::Exited(code) if self.has_probe || *code != 0 => Err(anyhow!(
-                "the service `{name}` exited with {code} before it was ready; `contd logs JOB --service {name}` has its log"
+                "the service `{name}` exited with {code} before it was ready; `contd logs` with `--service {name}` shows its log"
             )),
             State::Lost(reason) => Err(anyhow!("the service `{name}` failed: {reason}")),
             _ => Ok(()),

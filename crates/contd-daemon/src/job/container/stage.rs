@@ -66,13 +66,14 @@ impl Stage {
         let env =
             settle(plan, index, "0", &view, Some(sandbox.facts()), &mut plan.queued_record(index));
         let mut stage = Self::new(plan, index, sandbox, env);
-        stage.sandbox.put(inputs::files(plan, index, &view, None).await).await?;
+
         tokio::time::timeout(
             job.timeout,
             stage.start_services(plan, index, None, &Mutex::default()),
         )
         .await
         .context("a service was not ready in time")??;
+        stage.sandbox.put(inputs::files(plan, index, &view, None).await).await?;
         Ok(stage)
     }
 

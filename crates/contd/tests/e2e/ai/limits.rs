@@ -19,7 +19,7 @@ fn each_limit_stops_the_job_and_is_named() {
         ("max_tokens: 25", vec![reads("/")]),
         ("max_duration: 1s", vec![Step::Hangs]),
         ("max_budget: 1", vec![reads("/")]),
-        ("max_network_requests: 0", vec![calls("fetch_url", json!({"url": url}))]),
+        ("max_network_requests: 1", vec![calls("fetch_url", json!({"url": url}))]),
     ];
     for (limit, script) in cases {
         set_job(
@@ -54,6 +54,15 @@ fn a_failing_provider_is_named_and_its_key_is_not() {
         (Step::Raw("307 Moved\r\nlocation: /elsewhere", String::new()), "follows no redirect", 1),
         (Step::Raw("200 OK", format!("{{\"{key}")), "not valid JSON", 1),
         (Step::Raw("200 OK", error("")), "holds no answer", 1),
+        (
+            Step::Raw(
+                "200 OK",
+                json!({"choices": [{"message": {"refusal": "never"}}]}).to_string(),
+            ),
+            "refused: never",
+            1,
+        ),
+        (Step::Says(" ".to_owned()), "gave no answer", 1),
     ] {
         model.follows([step]);
         assert!(!format!("{:?}", run().exits(1).says(message)).contains(&key));

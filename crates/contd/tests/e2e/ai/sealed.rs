@@ -77,6 +77,19 @@ job: {type: ai, prompt: x, needs: [make], sources: [{name: current, current: tru
 }
 
 #[test]
+fn passwords_of_unselected_jobs_and_newly_ignored_files_stay_out() {
+    let (project, model) = project("");
+    project.set_jobs(
+        "other: {script: x, services: {db: {image: db, env: {DB_PASSWORD: 'pass-of-db'}}}}
+job: {type: ai, prompt: x, sources: [{name: current, current: true}]}",
+    );
+    project.sh("echo private >local.cfg; commit; git rm -q --cached local.cfg; echo local.cfg >.gitignore; echo pass-of-db >notes");
+    model.follows([reads("/metadata/diffs/current.patch"), done()]);
+    project.contd(&["run", "job"]).exits(0);
+    assert!(model.was_sent("notes") && !model.was_sent("pass-of-db") && !model.was_sent("private"));
+}
+
+#[test]
 fn what_the_model_says_is_redacted_too() {
     let (project, model) = project("");
     let secret = format!("secret{}", std::process::id());

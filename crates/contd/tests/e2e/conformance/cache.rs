@@ -1,6 +1,6 @@
 //! Directories kept between runs.
 
-use crate::harness::{Project, eventually};
+use crate::harness::{Outcome, Project, canary, eventually, files_holding};
 
 /// Like make, it builds what is newer than its product, and prints that.
 const MAKE: &str = "mkdir -p target; for f in *.c; do if [ ! target/$f -nt $f ]; then sleep 0.02; cp $f target/; echo $f; fi; done; cat target/*.c";
@@ -36,6 +36,16 @@ fn only_the_cached_directories_last_and_only_for_their_job() {
 }
 
 #[test]
+fn what_a_job_writes_elsewhere_does_not_stay_on_disk() {
+    let (project, secret) = (
+        Project::job("echo $TOKEN | tee .env ~/token", "cache: [c], secrets: [TOKEN]"),
+        canary("cached"),
+    );
+    Outcome::of(project.command(&["run"]).env("TOKEN", &secret)).exits(0);
+    eventually("it is gone", || files_holding(&project.home, &secret).is_empty());
+}
+
+#[test]
 fn runs_at_once_take_turns() {
     let project = Project::job(
         "mkdir -p c; n=$(cat c/n 2>/dev/null || echo 0); sleep 0.2; echo $((n + 1)) | tee c/n",
@@ -47,17 +57,32 @@ fn runs_at_once_take_turns() {
 }
 
 #[test]
-fn the_cache_of_a_job_that_was_killed_outright_is_dropped() {
-    let project = Project::job(
-        "mkdir -p c; ls c; touch c/half; if [ -e hang ]; then echo ready; sleep 600; fi",
-        "cache: [c]",
+fn a_cache_outlasts_a_service_that_fails() {
+    let (script, service) =
+        ("mkdir -p c; echo x >>c/n; wc -l <c/n", "command: ['false'], ready: 80");
+    let project = Project::job(script, "cache: [c]");
+    project.passes();
+    project.set_job(
+        script,
+        &format!("cache: [c], services: {{db: {{image: {}, {service}}}}}", project.base_image()),
     );
-    project.write("hang", "");
+    project.fails();
+    project.set_job(script, "cache: [c]");
+    assert_eq!(project.passes(), "2\n");
+}
+
+#[test]
+fn the_cache_of_a_job_that_was_killed_outright_is_dropped() {
+    let project = Project::job("mkdir -p c; touch c/half; echo ready; sleep 600", "cache: [c]");
+
     project.start();
+    project.set_job("true", "cache: [c], timeout: 4s");
+    project.contd(&["run"]).exits(1).says("waits for its cache").says("its cache was not ready");
+    project.set_job("mkdir -p c; ls c; touch c/half", "cache: [c]");
     let daemon = project.daemon_pid();
     crate::harness::processes::signal(daemon, rustix::process::Signal::KILL);
     eventually("the daemon is gone", || !crate::harness::processes::is_alive(daemon));
-    project.sh("rm hang");
+
     assert_eq!([project.passes(), project.passes()], ["", "half\n"]);
 }
 

@@ -10,6 +10,40 @@ lint: {stage: test, needs: [], script: 'true'}
 deploy: {stage: deploy, script: 'true'}";
 
 #[test]
+fn init_writes_a_pipeline_that_runs_and_overwrites_none() {
+    let project = Project::on("embedded");
+    for file in ["Cargo.toml", "go.mod", "pyproject.toml", "requirements.txt"] {
+        project.write(format!("all/{file}"), "");
+    }
+    project.write("all/package.json", r#"{"scripts": {"test": "tape"}}"#);
+    project.contd(&["-C", "all", "init"]).exits(0).says("Rust and Node and Python and Go");
+    project.contd(&["-C", "all", "validate"]).exits(0).says("python");
+
+    project.contd(&["init"]).exits(0);
+    project.write(
+        "contd.yml",
+        project.read("contd.yml").replace("defaults:", "defaults:\n  network: none"),
+    );
+    project.contd(&["run"]).exits(0).says("Put your commands here");
+    project.contd(&["init"]).exits(2).says("is here already");
+}
+
+#[test]
+fn gc_keeps_records_within_their_bound_and_summaries_whole() {
+    let project =
+        Project::job("head -c 600000 /dev/urandom >a; echo run $CONTD_RUN", "artifacts: [a]");
+    project.configure("[limits]\nrecords = '1 kB'");
+    (0..2).for_each(|_| _ = project.passes());
+    let first = || project.contd(&["logs", "job", "--run", "1"]);
+    crate::harness::eventually("the oldest log has gone", || !first().stdout.contains("run 1"));
+    first().says("expired");
+    project.contd(&["artifacts", "job", "--run", "1"]).exits(2).says("expired");
+    assert_eq!(project.log("job"), "run 2\n");
+    project.contd(&["artifacts", "job", "-o", "../out"]).exits(0);
+    assert_eq!(project.contd(&["status", "--run", "1", "--json"]).json()["state"], "passed");
+}
+
+#[test]
 fn bad_usage_and_bad_pipelines_exit_2_and_run_nothing() {
     let project = Project::new(PIPELINE);
     project.contd(&["run", "biuld"]).exits(2).says("did you mean `build`?");

@@ -85,10 +85,23 @@ job: {needs: [build], script: ['cat made', 'test -e mended']}",
 }
 
 #[test]
+fn rerun_failed_keeps_a_manual_dependency_and_reruns_one_with_a_secret() {
+    let project = Project::new(
+        "build: {when: manual, script: 'echo $CONTD_RUN >made', artifacts: [made]}
+sign: {secrets: [TOKEN], script: 'echo ${#TOKEN} >signed', artifacts: [signed]}
+job: {needs: [build, sign], script: ['cat made signed', 'false']}",
+    );
+    Outcome::of(project.command(&["run", "build", "job"]).env("TOKEN", "first")).exits(1);
+    Outcome::of(project.command(&["rerun", "--failed"]).env("TOKEN", "second")).exits(1);
+    assert_eq!(project.log("job"), "1\n6\n");
+}
+
+#[test]
 fn watch_runs_on_each_edit_and_cancels_the_stale_run() {
     let project = Project::job("cat dir/word; ! grep -q slow dir/word || sleep 600", "");
     project.write("dir/word", "slow\n");
-    project.write(".gitignore", "*.log");
+    // A tracked file counts even in a directory that Git ignores.
+    project.sh("commit; echo dir/ >.gitignore");
     let mut watch = project.spawn(&["run", "--watch"]);
     crate::harness::read_until(&mut watch, "slow\n");
     project.write("dir/noise.log", "");

@@ -80,7 +80,11 @@ fn a_miss_has_a_reason_and_a_hit_brings_its_artifacts() {
     project.write("a", "good");
     project.contd(&["run"]).exits(0).says("reused");
     assert_eq!(project.read(".contd/artifacts/default/job/out"), "good");
-    assert_eq!(job(&["--no-reuse"])["reused"], false);
+    // A loaded image cannot be pulled again, so no bound takes it.
+    project.configure("[limits]\ncaches = '1 kB'");
+    project.contd(&["gc"]).exits(0);
+    let fresh = job(&["--no-reuse"]);
+    assert_eq!((&fresh["reused"], &fresh["state"]), (&json!(false), &json!("passed")));
     project.set_job("true", "image: test, inputs: [a, 'nothing/*']");
     let run = project.contd(&["run"]).says("nothing/*");
     assert_ne!(run.code, Some(0));
