@@ -97,6 +97,9 @@ pub trait Sandbox: Send {
 
     /// The last step, for a sandbox whose cache is whole. Without it the next job starts with none.
     async fn save_cache(&mut self) -> Result<()>;
+
+    /// Drops it, though perhaps not at once. Its command must have ended.
+    fn retire(self: Box<Self>) {}
 }
 
 /// Told the bytes done so far, and the bytes in all.

@@ -25,6 +25,8 @@ use crate::{
     Command, Control, Exit, Facts, Files, Probed, Sandbox, Streams, Visitor, blocking, lock,
 };
 
+const LONGEST_RETIREMENT: std::time::Duration = std::time::Duration::from_secs(3);
+
 /// A volume with the agent's program, which all of one daemon's containers mount.
 #[derive(Clone)]
 pub(super) struct Agent {
@@ -162,6 +164,7 @@ impl Container {
 
 pub(super) struct DockerSandbox {
     pub container: Container,
+    pub keeper: Keeper,
     pub engine: Arc<Engine>,
     /// The image's name, and its id when the container was made.
     pub image: (String, String),
@@ -199,6 +202,20 @@ impl Sandbox for DockerSandbox {
 
     async fn save_cache(&mut self) -> Result<()> {
         if self.cache.is_some() { self.container.link.save_cache().await } else { Ok(()) }
+    }
+
+    /// Ending a container costs the engine much of what starting one does, so it waits for the
+    /// launches that later jobs are waiting for.
+    fn retire(self: Box<Self>) {
+        let Self { container, keeper, cache: None, .. } = *self else { return };
+        let mut launches = keeper.launches.subscribe();
+        keeper.chores.spawn(async move {
+            drop(
+                tokio::time::timeout(LONGEST_RETIREMENT, launches.wait_for(|&count| count == 0))
+                    .await,
+            );
+            drop(container);
+        });
     }
 
     async fn wait(&mut self) -> Result<Exit> {

@@ -57,7 +57,12 @@ impl Docker {
         ledger: Arc<dyn Ledger>,
         leftovers: Vec<EngineObject>,
     ) -> Self {
-        let keeper = Keeper { home: home.id(), ledger, chores: TaskTracker::new() };
+        let keeper = Keeper {
+            home: home.id(),
+            ledger,
+            chores: TaskTracker::new(),
+            launches: Default::default(),
+        };
         keeper.recover(engines.clone(), leftovers);
         Self { engines, caches, keeper, agents: Arc::default(), pulls: Mutex::default() }
     }
@@ -202,7 +207,10 @@ impl Runtime for Docker {
             };
             agents.insert(target.socket.clone(), agent.clone());
             drop(agents);
-            Container::launch(&keeper, &target, plan, agent, setup).await
+            keeper.launches.send_modify(|count| *count += 1);
+            let launched = Container::launch(&keeper, &target, plan, agent, setup).await;
+            keeper.launches.send_modify(|count| *count -= 1);
+            launched
         });
         let (container, identity) = launch.await??;
         let entrypoint = Entrypoint {
@@ -214,6 +222,7 @@ impl Runtime for Docker {
         let facts = Facts { image_digest, entrypoint, network, ..Facts::new(env, &identity) };
         Ok(Box::new(DockerSandbox {
             container,
+            keeper: self.keeper.clone(),
             engine,
             image: (spec.image.to_owned(), id),
             facts,

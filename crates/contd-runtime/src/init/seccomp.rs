@@ -103,7 +103,7 @@ const DENIED_IN_AN_ENGINE: &[&str] = &[
 ];
 
 /// The same rules as a profile for Docker. Its default has them for three architectures, and
-/// compiling those is a fifth of a container's start.
+/// the engine compiles those at every container's start.
 pub(crate) fn engine_profile() -> String {
     let allow = |names: &[&str], arguments| json!({"names": names, "action": "SCMP_ACT_ALLOW", "args": arguments});
     let has_own_rule = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_socket, libc::SYS_socketpair];

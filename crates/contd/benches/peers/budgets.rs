@@ -75,8 +75,13 @@ fn reuse(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
 
 fn watch(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
     ONE.create(dir)?;
-    let mut watching =
-        bench.contd().args(["run", "--watch"]).current_dir(dir).stdout(Stdio::piped()).spawn()?;
+    let mut watching = bench
+        .contd()
+        .args(["run", "--watch"])
+        .current_dir(dir)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
     let mut lines = BufReader::new(watching.stdout.take().context("it has no output")?).lines();
     let taken = typical(|round| {
         time(|| {
@@ -114,14 +119,14 @@ fn ai(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
 }
 
 fn build(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
-    const BUILD: &str = "cargo build --offline --config vendor.toml";
+    const BUILD: &str = "cargo build --offline";
     let sh = |script: &str| {
         run(Command::new("sh").args(["-ec", script]).current_dir(dir).env_remove("CARGO_MAKEFLAGS"))
     };
     fs::create_dir(dir)?;
     // These are in cargo's cache, as contd depends on them.
     sh("cargo init -q --name app; printf 'ignore = \"*\"\\nserde_json = \"*\"\\ntoml = \"*\"\\n' >>Cargo.toml
-        cargo vendor --offline --respect-source-config >vendor.toml")?;
+        cargo vendor --offline --respect-source-config >vendor.toml; mkdir .cargo; mv vendor.toml .cargo/config.toml")?;
     fs::write(dir.join("contd.yml"), format!("jobs: {{build: {{image: host, script: {BUILD}}}}}"))?;
     let (mut bare, mut in_job) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {

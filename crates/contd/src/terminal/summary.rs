@@ -151,11 +151,13 @@ async fn tail(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> 
     if log.is_empty() {
         return Ok(String::new());
     }
-    let bar = style("│").dim();
+    // Tools lay their reports out for 80 columns.
+    let has_room = console::Term::stdout().size_checked().is_none_or(|(_, columns)| columns >= 82);
+    let bar = style(if has_room { "│ " } else { "" }).dim();
     let log = String::from_utf8_lossy(&log);
     let lines = log
         .lines()
-        .map(|line| format!("{bar} {}\n", printable(line.rsplit('\r').next().unwrap_or(line))));
+        .map(|line| format!("{bar}{}\n", printable(line.rsplit('\r').next().unwrap_or(line))));
     Ok(format!(
         "{}\n{}\n",
         style(format!("The log of {} ends:", job.name)).bold(),

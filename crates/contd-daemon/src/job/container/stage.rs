@@ -117,7 +117,11 @@ impl Stage {
     /// Returns once its services' logs are stored.
     pub(crate) async fn close(mut self) -> Result<()> {
         futures_util::future::join_all(self.services.drain(..).map(Running::stop)).await;
-        if self.is_cache_whole { self.sandbox.save_cache().await } else { Ok(()) }
+        if self.is_cache_whole {
+            self.sandbox.save_cache().await?;
+            self.sandbox.retire();
+        }
+        Ok(())
     }
 }
 
