@@ -45,8 +45,8 @@ fn every_process_gets_time_to_clean_up() {
 #[test]
 fn a_time_out_kills_even_a_stubborn_job_and_keeps_its_artifacts() {
     let project =
-        Project::job(&format!("touch partial; {STUBBORN}"), "timeout: 2s, artifacts: partial");
-    assert!(project.fails().starts_with("timed out after 2s"));
+        Project::job(&format!("touch partial; {STUBBORN}"), "timeout: 8s, artifacts: partial");
+    assert!(project.fails().starts_with("timed out after 8s"));
     assert_eq!(
         (project.states(), project.log("job")),
         (vec!["failed".to_owned(), "timed_out".to_owned()], "ready\nasked\n".to_owned())

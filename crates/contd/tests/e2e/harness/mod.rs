@@ -272,8 +272,7 @@ impl Drop for Project {
                 self.contd(&["image", "remove", image["ref"].as_str().unwrap_or_default()]);
             }
         }
-        if fs::read_to_string(self.dir.join("contd.yml")).is_ok_and(|text| text.contains("cache:"))
-        {
+        if self.home.join("cache/caches").exists() {
             self.contd(&["gc", "--all"]);
         }
         self.contd(&["daemon", "stop"]);
