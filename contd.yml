@@ -7,8 +7,13 @@ jobs:
     network: none
     script: cargo fmt --check
 
+  core:
+    script: cargo test --locked -p contd-core
+    cache: [target, ~/.cargo]
+
   test:
     script:
       - cargo build --locked
       - cargo test --locked --lib --bins
       - target/debug/contd validate
+    cache: [target, ~/.cargo]
