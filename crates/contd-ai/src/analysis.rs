@@ -1,6 +1,6 @@
 //! The model's last answer, checked: against its schema, and each piece of evidence against the workspace.
 
-use contd_core::record::{Analysis, Confidence, Evidence};
+use contd_core::record::{Analysis, Confidence, Evidence, Excerpt};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -9,6 +9,8 @@ use crate::workspace::Workspace;
 const MAX_SUMMARY: usize = 64 << 10;
 const MAX_ITEM: usize = 2 << 10;
 const MAX_ITEMS: usize = 50;
+const LINES_AROUND: usize = 3;
+const MAX_EXCERPT_LINE: usize = 240;
 
 #[derive(Deserialize)]
 struct Answer {
@@ -46,12 +48,18 @@ pub(crate) fn read(answer: &str, workspace: &Workspace) -> Analysis {
         };
     };
     let evidence = parsed.evidence.iter().take(MAX_ITEMS).map(|claim| {
-        let found = workspace
-            .read(&claim.path)
-            .ok()
-            .and_then(|text| locate(&text, &claim.quote, claim.line));
+        let text = workspace.read(&claim.path).ok();
+        let found = text.as_ref().and_then(|text| locate(text, &claim.quote, claim.line));
+        let excerpt = text.zip(found).map(|(text, line)| {
+            let first_line = line.saturating_sub(LINES_AROUND).max(1);
+            let lines = text.lines().take(line + LINES_AROUND).skip(first_line - 1);
+            let lines = lines.map(|line| {
+                workspace.redactor.text(&line[..line.floor_char_boundary(MAX_EXCERPT_LINE)])
+            });
+            Excerpt { first_line, lines: lines.collect() }
+        });
         let (path, quote) = (redact(&claim.path, MAX_ITEM), redact(&claim.quote, MAX_ITEM));
-        Evidence { path, line: found.or(claim.line), quote, verified: found.is_some() }
+        Evidence { path, line: found.or(claim.line), quote, verified: found.is_some(), excerpt }
     });
     Analysis {
         structured: true,

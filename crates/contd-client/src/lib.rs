@@ -1,5 +1,6 @@
 //! A typed client of the daemon's API. It starts the daemon when none is running.
 
+mod accounts;
 mod launch;
 mod shell;
 mod stream;
@@ -11,12 +12,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use contd_core::account::Secret;
 use contd_core::api::{
-    ApiError, Caller, DaemonInfo, Freed, GcRequest, ImageInfo, ImageQuery, Output, Progress,
-    PullRequest, RegistriesRequest, RunQuery, RunRequest, Series,
+    ApiError, Caller, DaemonInfo, Freed, GcRequest, ImageInfo, ImageQuery, Lines, Matches, Output,
+    Progress, PullRequest, RegistriesRequest, RunQuery, RunRequest, Series, WorkspaceInfo,
 };
 use contd_core::inspect::{Finding, Inspection};
-use contd_core::record::{Run, RunSummary};
+use contd_core::record::{Run, RunSummary, Stream, Waits};
 use contd_fs::Home;
 use futures_util::stream::BoxStream;
 use hyper::Method;
@@ -49,22 +52,39 @@ pub struct RunRef {
 }
 
 /// Which part of a job's logs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LogPart {
     /// Only its last so many lines.
     pub tail: Option<u64>,
     pub follow: bool,
     pub service: Option<String>,
     pub attempt: Option<u32>,
+    pub stream: Option<Stream>,
 }
 
 impl LogPart {
     pub fn tail(lines: u64) -> Self {
         Self { tail: Some(lines), ..Self::default() }
     }
+
+    fn of(self, job: &str) -> RunQuery {
+        let Self { tail: limit, follow, service, attempt, stream } = self;
+        RunQuery {
+            job: Some(job.to_owned()),
+            limit,
+            follow,
+            service,
+            attempt,
+            stream,
+            ..RunQuery::default()
+        }
+    }
 }
 
 impl RunRef {
+    pub fn latest(workspace: PathBuf) -> Self {
+        Self { workspace, series: Series::Runs, number: None }
+    }
     fn call(&self, method: Method, part: &str, query: RunQuery) -> Result<Call> {
         let run = self.number.map_or("latest".to_owned(), |number| number.to_string());
         Call::new(method, &format!("/v1/runs/{run}{part}")).query(&RunQuery {
@@ -78,6 +98,7 @@ impl RunRef {
 #[derive(Clone)]
 pub struct Client {
     home: Home,
+    token: Option<Secret>,
     /// Makes the command that starts a daemon, which then prints [`READY`] or why it cannot serve.
     daemon_command: Arc<dyn Fn() -> io::Result<Command> + Send + Sync>,
 }
@@ -87,61 +108,61 @@ impl Client {
         home: Home,
         daemon_command: impl Fn() -> io::Result<Command> + Send + Sync + 'static,
     ) -> Self {
-        Self { home, daemon_command: Arc::new(daemon_command) }
+        Self { home, token: None, daemon_command: Arc::new(daemon_command) }
     }
 
     /// Returns once the run is on disk.
     pub async fn submit(&self, request: &RunRequest) -> Result<Run> {
-        json(self.send(Call::new(Method::POST, "/v1/runs").json(request)?).await?).await
+        self.ask(Call::new(Method::POST, "/v1/runs").json(request)?).await
     }
 
     /// `request` selects one job.
     pub async fn inspect(&self, request: &RunRequest) -> Result<Inspection> {
-        json(self.send(Call::new(Method::POST, "/v1/inspect").json(request)?).await?).await
+        self.ask(Call::new(Method::POST, "/v1/inspect").json(request)?).await
     }
 
     pub async fn examine(&self, caller: &Caller) -> Result<Vec<Finding>> {
-        json(self.send(Call::new(Method::POST, "/v1/doctor").json(caller)?).await?).await
+        self.ask(Call::new(Method::POST, "/v1/doctor").json(caller)?).await
     }
 
     pub async fn collect_garbage(&self, request: &GcRequest) -> Result<Freed> {
-        json(self.send(Call::new(Method::POST, "/v1/gc").json(request)?).await?).await
+        self.ask(Call::new(Method::POST, "/v1/gc").json(request)?).await
     }
 
-    /// Newest first.
-    pub async fn runs(&self, workspace: &Path, limit: Option<u64>) -> Result<Vec<RunSummary>> {
-        let query = RunQuery { workspace: workspace.to_owned(), limit, ..RunQuery::default() };
-        json(self.send(Call::new(Method::GET, "/v1/runs").query(&query)?).await?).await
+    /// Each with its latest so many `runs`.
+    pub async fn workspaces(&self, runs: u64) -> Result<Vec<WorkspaceInfo>> {
+        let query = RunQuery { limit: Some(runs), ..RunQuery::default() };
+        self.ask(Call::new(Method::GET, "/v1/workspaces").query(&query)?).await
+    }
+
+    /// Yields at once, and then whenever a run has changed.
+    pub async fn changes(&self) -> Result<Answers<()>> {
+        Ok(stream::lines(self.send(Call::new(Method::GET, "/v1/changes")).await?))
+    }
+
+    pub async fn graph(&self, run: &RunRef) -> Result<Waits> {
+        self.ask(run.call(Method::GET, "/graph", RunQuery::default())?).await
+    }
+
+    /// Those that precede `until`, or all if it has no number. Newest first.
+    pub async fn runs(&self, until: &RunRef, limit: Option<u64>) -> Result<Vec<RunSummary>> {
+        let RunRef { workspace, series, number: before } = until.clone();
+        let query = RunQuery { workspace, series, before, limit, ..RunQuery::default() };
+        self.ask(Call::new(Method::GET, "/v1/runs").query(&query)?).await
     }
 
     pub async fn run(&self, run: &RunRef) -> Result<Run> {
-        json(self.send(run.call(Method::GET, "", RunQuery::default())?).await?).await
+        self.ask(run.call(Method::GET, "", RunQuery::default())?).await
     }
 
     /// Returns the run once it has ended. If the daemon dies first, the next one closes the run.
     pub async fn wait(&self, run: &RunRef) -> Result<Run> {
-        json(
-            self.send(run.call(
-                Method::GET,
-                "",
-                RunQuery { follow: true, ..RunQuery::default() },
-            )?)
-            .await?,
-        )
-        .await
+        self.ask(run.call(Method::GET, "", RunQuery { follow: true, ..RunQuery::default() })?).await
     }
 
     /// Returns once the request is on disk. With `kill`, jobs get no grace period.
     pub async fn cancel(&self, run: &RunRef, kill: bool) -> Result<Run> {
-        json(
-            self.send(run.call(
-                Method::POST,
-                "/cancel",
-                RunQuery { kill, ..RunQuery::default() },
-            )?)
-            .await?,
-        )
-        .await
+        self.ask(run.call(Method::POST, "/cancel", RunQuery { kill, ..RunQuery::default() })?).await
     }
 
     pub async fn events(&self, run: &RunRef, follow: bool) -> Result<Answers<Output>> {
@@ -167,21 +188,40 @@ impl Client {
         ))
     }
 
-    pub async fn log(
+    pub async fn log(&self, run: &RunRef, job: &str, part: LogPart) -> Result<Answers<Output>> {
+        Ok(stream::output(self.send(run.call(Method::GET, "/output", part.of(job))?).await?))
+    }
+
+    /// With `from`, the `tail` of `part` is how many lines to give from there.
+    pub async fn lines(
         &self,
         run: &RunRef,
         job: &str,
-        LogPart { tail, follow, service, attempt }: LogPart,
-    ) -> Result<Answers<Output>> {
-        let query = RunQuery {
-            job: Some(job.to_owned()),
-            limit: tail,
-            follow,
-            service,
-            attempt,
-            ..RunQuery::default()
-        };
-        Ok(stream::output(self.send(run.call(Method::GET, "/output", query)?).await?))
+        part: LogPart,
+        from: Option<u64>,
+    ) -> Result<Lines> {
+        self.ask(run.call(Method::GET, "/lines", RunQuery { from, ..part.of(job) })?).await
+    }
+
+    pub async fn matches(
+        &self,
+        run: &RunRef,
+        job: &str,
+        part: LogPart,
+        text: String,
+    ) -> Result<Matches> {
+        self.ask(run.call(
+            Method::GET,
+            "/matches",
+            RunQuery { text: Some(text), ..part.of(job) },
+        )?)
+        .await
+    }
+
+    pub async fn artifact(&self, run: &RunRef, job: &str, path: &str) -> Result<Answers<Bytes>> {
+        let query =
+            RunQuery { job: Some(job.to_owned()), path: Some(path.into()), ..RunQuery::default() };
+        Ok(stream::bytes(self.send(run.call(Method::GET, "/artifacts", query)?).await?))
     }
 
     /// `dir` must exist, and be absolute.
@@ -191,7 +231,7 @@ impl Client {
             path: Some(dir.to_owned()),
             ..RunQuery::default()
         };
-        json(self.send(run.call(Method::POST, "/artifacts", query)?).await?).await
+        self.ask(run.call(Method::POST, "/artifacts", query)?).await
     }
 
     pub async fn progress(&self) -> Result<Answers<Progress>> {
@@ -199,16 +239,15 @@ impl Client {
     }
 
     pub async fn images(&self) -> Result<Vec<ImageInfo>> {
-        json(self.send(Call::new(Method::GET, "/v1/images")).await?).await
+        self.ask(Call::new(Method::GET, "/v1/images")).await
     }
 
     pub async fn registries(&self, request: &RegistriesRequest) -> Result<BTreeSet<String>> {
-        json(self.send(Call::new(Method::POST, "/v1/images/registries").json(request)?).await?)
-            .await
+        self.ask(Call::new(Method::POST, "/v1/images/registries").json(request)?).await
     }
 
     pub async fn pull_image(&self, request: &PullRequest) -> Result<ImageInfo> {
-        json(self.send(Call::new(Method::POST, "/v1/images/pull").json(request)?).await?).await
+        self.ask(Call::new(Method::POST, "/v1/images/pull").json(request)?).await
     }
 
     pub async fn load_images(
@@ -216,14 +255,15 @@ impl Client {
         archive: std::fs::File,
         tag: Option<String>,
     ) -> Result<Vec<ImageInfo>> {
-        let call =
-            Call::new(Method::POST, "/v1/images/load").query(&ImageQuery { reference: tag })?;
+        let call = self
+            .signed(Call::new(Method::POST, "/v1/images/load"))
+            .query(&ImageQuery { reference: tag })?;
         json(call.upload(self.connect_for_good().await?, archive).await?).await
     }
 
     pub async fn remove_image(&self, reference: &str) -> Result<()> {
         let query = ImageQuery { reference: Some(reference.to_owned()) };
-        json(self.send(Call::new(Method::DELETE, "/v1/images").query(&query)?).await?).await
+        self.ask(Call::new(Method::DELETE, "/v1/images").query(&query)?).await
     }
 
     /// `None` if no daemon is running. It starts none.

@@ -22,7 +22,8 @@ impl Client {
     ) -> Result<Answers<Shown>> {
         let frames = stream::iter([frame(opening)]).chain(typed.map(|typed| frame(&typed)));
         let body = StreamBody::new(frames.map_ok(|bytes| Frame::data(bytes.into())));
-        let answer = Call::new(Method::POST, "/v1/shell")
+        let answer = self
+            .signed(Call::new(Method::POST, "/v1/shell"))
             .exchange(self.connect_for_good().await?, "application/msgpack", body)
             .await?;
         let frames = FramedRead::new(

@@ -20,6 +20,10 @@ pub(crate) fn lines<T: DeserializeOwned + Send + 'static>(body: Incoming) -> Ans
     .boxed()
 }
 
+pub(crate) fn bytes(body: Incoming) -> Answers<Bytes> {
+    body.into_data_stream().map(|chunk| Ok(chunk.map_err(io::Error::other)?)).boxed()
+}
+
 /// A piece of log may come in smaller pieces than it was sent in, as none is copied.
 pub(crate) fn output(body: Incoming) -> Answers<Output> {
     stream::try_unfold(Reader::new(body), async |mut reader| {

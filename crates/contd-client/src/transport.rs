@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 
 use bytes::Bytes;
+use contd_core::account::Secret;
 use contd_core::api::{ApiError, ErrorKind, VERSION_HEADER};
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -14,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::io::ReaderStream;
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, RunRef};
 
 const ATTEMPTS: usize = 5;
 /// Marks a connection that ended before the daemon had read the whole request.
@@ -24,6 +25,7 @@ pub(crate) struct Call {
     method: Method,
     uri: String,
     body: Bytes,
+    token: Option<Secret>,
 }
 
 pub(crate) fn protocol(error: impl ToString) -> Error {
@@ -33,11 +35,20 @@ pub(crate) fn protocol(error: impl ToString) -> Error {
 impl Client {
     /// For a request that can be sent only once, so that any change of daemon must be over first.
     pub(crate) async fn connect_for_good(&self) -> Result<UnixStream> {
-        self.runs("/".as_ref(), Some(0)).await?;
+        self.runs(&RunRef::latest("/".into()), Some(0)).await?;
         self.connect()
+    }
+
+    pub(crate) fn signed(&self, call: Call) -> Call {
+        Call { token: self.token.clone(), ..call }
+    }
+
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        json(self.send(call).await?).await
     }
     /// Turns to the next daemon if this one is leaving, or died with nothing done.
     pub(crate) async fn send(&self, call: Call) -> Result<Incoming> {
+        let call = self.signed(call);
         for _ in 1..ATTEMPTS {
             match call.send(self.connect()?).await {
                 // Its socket is gone by the time it says so.
@@ -53,7 +64,7 @@ impl Client {
 
 impl Call {
     pub(crate) fn new(method: Method, path: &str) -> Self {
-        Self { method, uri: path.to_owned(), body: Bytes::new() }
+        Self { method, uri: path.to_owned(), body: Bytes::new(), token: None }
     }
 
     pub(crate) fn query(self, query: &impl Serialize) -> Result<Self> {
@@ -88,7 +99,11 @@ impl Call {
             + Send
             + 'static,
     {
-        let request = Request::builder()
+        let mut request = Request::builder();
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", **token));
+        }
+        let request = request
             .method(&self.method)
             .uri(&self.uri)
             .header(header::HOST, "contd")

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 use crate::config::Config;
-use crate::record::{Event, Run, RuntimeKind, Stream, Timestamp};
+use crate::record::{Event, Run, RunSummary, RuntimeKind, Stream, Timestamp};
 
 /// Carries the client's version. Requests without it, such as curl's, are always served.
 pub const VERSION_HEADER: &str = "contd-version";
@@ -122,6 +122,12 @@ pub struct RunRequest {
     pub caller: Caller,
 }
 
+impl RunRequest {
+    pub fn series(&self) -> Series {
+        if self.explains.is_some() { Series::Explanations } else { Series::Runs }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Subject {
     pub run: u64,
@@ -147,6 +153,14 @@ pub struct RunQuery {
     pub service: Option<String>,
     /// For a job's log: only this attempt, counted from 1.
     pub attempt: Option<u32>,
+    /// For a job's log: only this stream.
+    pub stream: Option<Stream>,
+    /// For the lines of a log: the first, counted from 1.
+    pub from: Option<u64>,
+    /// For a search of a log: what to find.
+    pub text: Option<String>,
+    /// For a list of runs: only those with a lower number.
+    pub before: Option<u64>,
     /// Wait for the run's end, or go on streaming until then.
     pub follow: bool,
     /// For a list of runs, the newest so many; for a log, its last so many lines.
@@ -155,6 +169,31 @@ pub struct RunQuery {
     pub kill: bool,
     /// For an artifact: which one. To write artifacts out: where.
     pub path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkspaceInfo {
+    pub path: PathBuf,
+    /// Its latest, newest first.
+    pub runs: Vec<RunSummary>,
+}
+
+/// A part of a log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lines {
+    /// In the whole log.
+    pub total: u64,
+    /// The number of the first of `lines`.
+    pub from: u64,
+    pub lines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Matches {
+    /// How many lines match.
+    pub total: u64,
+    /// The numbers of the first 10,000.
+    pub lines: Vec<u64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -265,6 +304,8 @@ pub enum ErrorKind {
     /// Bad usage, pipeline or configuration; nothing ran.
     Invalid,
     NotFound,
+    /// It needs an unlocked account, or a secret was wrong.
+    Locked,
     /// contd could not do its work.
     Unavailable,
     /// The daemon is leaving and did nothing. Ask the next one.

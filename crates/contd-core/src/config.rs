@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::provider::Provider;
+use crate::provider::{COPILOT, Provider};
 
 /// The most files in a snapshot, or in one job's artifacts.
 pub const MAX_FILES: usize = 1_000_000;
@@ -26,6 +26,7 @@ pub struct Config {
     pub providers: BTreeMap<String, Provider>,
     /// Each `host:port` that `fetch_url` may reach though it is not public.
     pub fetch_allow: Vec<String>,
+    pub accounts: crate::account::Timeouts,
 }
 
 /// What container jobs get of this machine's network set-up.
@@ -86,5 +87,10 @@ fn exactly<S: serde::Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok
 impl Config {
     pub fn parse(text: &str) -> Result<Self, toml::de::Error> {
         toml::from_str(text)
+    }
+
+    /// `copilot` is there without being written.
+    pub fn provider(&self, name: &str) -> Option<Provider> {
+        self.providers.get(name).cloned().or((name == COPILOT).then(Provider::default))
     }
 }

@@ -1,6 +1,7 @@
 //! What contd knows without doing any I/O: the pipeline format, the scheduler, redaction, and
 //! the types that cross the API.
 
+pub mod account;
 pub mod api;
 pub mod config;
 mod digest;
@@ -14,6 +15,7 @@ pub mod schedule;
 pub mod script;
 pub mod shell;
 pub mod tree;
+pub mod words;
 
 pub use digest::{Digest, Hasher};
 

@@ -8,7 +8,7 @@ use url::{Host, Url};
 use crate::config::Config;
 use crate::pipeline::{Ai, DataPolicy, did_you_mean};
 
-const COPILOT: &str = "copilot";
+pub const COPILOT: &str = "copilot";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +28,28 @@ pub struct Provider {
     pub remote: bool,
     /// The Copilot CLI, if not `copilot` on `PATH`.
     pub cli: Option<PathBuf>,
+}
+
+impl Provider {
+    /// The error goes on from "the provider".
+    pub fn check(&self) -> Result<(), &'static str> {
+        match &self.base_url {
+            None if self.kind == Kind::OpenAi => {
+                Err("has no `base_url`; add one such as `http://127.0.0.1:11434/v1`")
+            }
+            Some(url) if !matches!(url.scheme(), "http" | "https") => {
+                Err("has a `base_url` that does not start with http:// or https://")
+            }
+            Some(url) if !url.username().is_empty() || url.password().is_some() => {
+                Err("has a login in its `base_url`; use `api_key_env`")
+            }
+            _ => Ok(()),
+        }
+    }
+    /// All that decides who gets its key.
+    pub fn key_destination(&self) -> String {
+        serde_json::json!([self.kind, self.base_url, self.cli]).to_string()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,31 +100,17 @@ impl Route {
             .or(config.default_provider.as_deref())
             .or(only)
             .unwrap_or(COPILOT);
-        let provider = config
-            .providers
-            .get(name)
-            .cloned()
-            .or((name == COPILOT).then(Provider::default))
-            .ok_or_else(|| {
-                let hint =
-                    did_you_mean(name, names()).unwrap_or(format!("add `[providers.{name}]`"));
-                format!("config.toml has no provider `{name}`; {hint}")
-            })?;
+        let provider = config.provider(name).ok_or_else(|| {
+            let hint = did_you_mean(name, names()).unwrap_or(format!("add `[providers.{name}]`"));
+            format!("config.toml has no provider `{name}`; {hint}")
+        })?;
         let model = ai.model.as_deref().map(str::to_owned).or(provider.model.clone());
-        let problem = match &provider.base_url {
-            None if provider.kind == Kind::OpenAi => {
-                "has no `base_url`; add one such as `http://127.0.0.1:11434/v1`"
-            }
-            Some(url) if !matches!(url.scheme(), "http" | "https") => {
-                "has a `base_url` that does not start with http:// or https://"
-            }
-            Some(url) if !url.username().is_empty() || url.password().is_some() => {
-                "has a login in its `base_url`; use `api_key_env`"
-            }
-            Some(_) if model.is_none() => "names no `model`, and nor does the job; add one",
-            _ => return Ok(Self { name: name.to_owned(), provider, model }),
-        };
-        Err(format!("the provider `{name}` in config.toml {problem}"))
+        let has_model = model.is_some() || provider.base_url.is_none();
+        let checked = provider
+            .check()
+            .and(has_model.then_some(()).ok_or("names no `model`, and nor does the job; add one"));
+        checked.map_err(|problem| format!("the provider `{name}` in config.toml {problem}"))?;
+        Ok(Self { name: name.to_owned(), provider, model })
     }
 
     pub fn is_on_loopback(&self) -> bool {

@@ -191,17 +191,20 @@ pub trait Contents: Send + Sync {
 pub enum Content {
     Bytes(Vec<u8>),
     File(fs::File),
+    Stream(Box<dyn io::Read + Send>),
 }
 
 impl Content {
     /// Makes `buffer` its `size` bytes.
     pub fn read_into(self, buffer: &mut Vec<u8>, size: u64) -> io::Result<()> {
+        let mut fill = |source: &mut dyn io::Read| {
+            buffer.resize(size as usize, 0);
+            source.read_exact(buffer)
+        };
         match self {
             Self::Bytes(bytes) => *buffer = bytes,
-            Self::File(mut file) => {
-                buffer.resize(size as usize, 0);
-                io::Read::read_exact(&mut file, buffer)?;
-            }
+            Self::File(mut file) => fill(&mut file)?,
+            Self::Stream(mut stream) => fill(&mut stream)?,
         }
         Ok(())
     }
@@ -210,6 +213,7 @@ impl Content {
             Self::Bytes(bytes) => target.write_all(&bytes).map(|()| bytes.len() as u64),
             // Between files this is `copy_file_range`, which reflinks where the file system can.
             Self::File(mut file) => io::copy(&mut file, target),
+            Self::Stream(mut stream) => io::copy(&mut stream, target),
         }
     }
 }

@@ -20,6 +20,10 @@ impl Activity {
         *self.0.borrow() == 0
     }
 
+    pub(crate) async fn until_idle(&self) {
+        drop(self.0.subscribe().wait_for(|&count| count == 0).await);
+    }
+
     /// Waits for the work under way to end, then tells whether none began for `time`.
     pub(crate) async fn stays_idle_for(&self, time: Duration) -> bool {
         let mut count = self.0.subscribe();

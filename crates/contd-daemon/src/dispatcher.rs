@@ -14,10 +14,11 @@ use tokio::task::JoinSet;
 
 use crate::activity::Busy;
 use crate::api::Failure;
+use crate::job;
 use crate::job::container::{Ahead, Stage};
 use crate::plan::Plan;
 use crate::shell::Parked;
-use crate::{Daemon, job};
+use crate::tenant::Tenant;
 
 /// How long after its run a failed sandbox waits for the client's shell.
 const PARKING_TIME: Duration = Duration::from_secs(30);
@@ -55,7 +56,7 @@ impl RunContext {
     /// Keeps a failed job's sandbox for a shell, unless an earlier one is kept.
     pub(crate) async fn park(&self, job: usize, stage: Stage) {
         let mut parked = Some(Parked { plan: self.plan.clone(), job, stage });
-        contd_core::lock(&self.daemon.parked)
+        contd_core::lock(&self.tenant.parked)
             .entry(self.key)
             .or_insert_with(|| parked.take().expect("it was just made"));
         if let Some(Parked { stage, .. }) = parked {
@@ -65,17 +66,17 @@ impl RunContext {
 
     /// Like every write that is not awaited, it is stored before any that follows.
     pub(crate) fn warn(&self, message: &str) {
-        drop(self.daemon.store.add_warning(self.key, self.environment.redactor.text(message)));
+        drop(self.tenant.store.add_warning(self.key, self.environment.redactor.text(message)));
     }
 }
 
 pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceiver<Stop>) {
     let state = drive(&run, stops).await;
     run.ahead.close();
-    let daemon = &run.daemon;
+    let (daemon, tenant) = (run.daemon.clone(), run.tenant.clone());
     // Until this is stored the run reads as running, so a full disk is waited out. If the daemon
     // leaves first, the next one closes the run.
-    while let Err(error) = daemon.store.finish_run(run.key, state).await {
+    while let Err(error) = tenant.store.finish_run(run.key, state).await {
         tracing::error!(
             "cannot record the end of run {}: {:#}",
             run.key.number,
@@ -90,27 +91,28 @@ pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceive
             break;
         }
     }
-    daemon.active.lock().await.remove(&run.key);
-    daemon.gc.after_run(run.caller.config.limits);
-    let (daemon, key) = (daemon.clone(), run.key);
+    tenant.active.lock().await.remove(&run.key);
+    *contd_core::lock(&tenant.limits_due) = Some(run.caller.config.limits);
+    daemon.run_ended.notify_one();
+    let key = run.key;
     drop(run);
-    if contd_core::lock(&daemon.parked).contains_key(&key) {
+    if contd_core::lock(&tenant.parked).contains_key(&key) {
         let wait = if state == RunState::Failed { PARKING_TIME } else { Duration::ZERO };
         daemon.leaving.run_until_cancelled(tokio::time::sleep(wait)).await;
-        let unclaimed = contd_core::lock(&daemon.parked).remove(&key);
+        let unclaimed = contd_core::lock(&tenant.parked).remove(&key);
         futures_util::future::OptionFuture::from(unclaimed.map(|parked| parked.stage.close()))
             .await;
     }
 }
 
 /// Returns once the request is on disk.
-pub(crate) async fn cancel(daemon: Arc<Daemon>, key: RunKey, stop: Stop) -> Result<(), Failure> {
-    let stored = daemon.store.request_cancel(key);
+pub(crate) async fn cancel(tenant: Arc<Tenant>, key: RunKey, stop: Stop) -> Result<(), Failure> {
+    let stored = tenant.store.request_cancel(key);
     // In a task, so that a stored cancel is acted on even if its client has left. And on a full
     // disk the jobs are stopped though it could not be stored.
     let cancelling = tokio::spawn(async move {
         let stored = stored.await;
-        let _ = daemon.active.lock().await.get(&key).map(|dispatcher| dispatcher.send(stop));
+        let _ = tenant.active.lock().await.get(&key).map(|dispatcher| dispatcher.send(stop));
         stored
     });
     Ok(cancelling.await.map_err(Failure::unavailable)??)
@@ -141,7 +143,7 @@ async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) 
                     run.ahead.forgo(job);
                     // If this fails, finishing the run settles the job.
                     let record = JobRecord { state, ..run.queued_record(job) };
-                    drop(run.daemon.store.update_job(run.key, job as u32, record, Vec::new()));
+                    drop(run.tenant.store.update_job(run.key, job as u32, record, Vec::new()));
                 }
                 Action::Stop(reason) => _ = stop.send_replace(Some(reason)),
                 Action::Finish(state) => return state,

@@ -11,6 +11,7 @@ use contd_core::config::Limits;
 use contd_core::lock;
 use contd_runtime::docker::Docker;
 
+use crate::tenant::{CACHE_DIRS, Tenant};
 use crate::{Daemon, blocking};
 
 /// After a run, so that the next of a quick series does not find it at work.
@@ -31,36 +32,25 @@ pub(crate) enum Extent {
     Everything,
 }
 
-/// The limits of the run that ended last, until they have been applied.
-#[derive(Default)]
-pub(crate) struct Due {
-    limits: std::sync::Mutex<Option<Limits>>,
-    wake: tokio::sync::Notify,
-}
-
-impl Due {
-    pub(crate) fn after_run(&self, limits: Limits) {
-        *lock(&self.limits) = Some(limits);
-        self.wake.notify_one();
-    }
-}
-
 pub(crate) async fn in_background(daemon: Arc<Daemon>) {
     let mut measured: Option<(Instant, Limits)> = None;
     loop {
-        daemon.gc.wake.notified().await;
-        while tokio::time::timeout(PAUSE, daemon.gc.wake.notified()).await.is_ok() {}
+        daemon.run_ended.notified().await;
+        while tokio::time::timeout(PAUSE, daemon.run_ended.notified()).await.is_ok() {}
         if daemon.in_use.try_write().is_err() {
             // The end of the next run wakes this again.
             continue;
         }
-        let Some(limits) = lock(&daemon.gc.limits).take() else { continue };
-        let with_caches = measured
-            .is_none_or(|(at, then)| at.elapsed() > CACHES_EVERY || then.caches != limits.caches);
-        match collect(&daemon, limits, Extent::Excess { with_caches }).await {
-            Ok(_) if with_caches => measured = Some((Instant::now(), limits)),
-            Ok(_) => {}
-            Err(error) => tracing::info!("old caches and records were not removed: {error:#}"),
+        for tenant in daemon.tenants.all() {
+            let Some(limits) = lock(&tenant.limits_due).take() else { continue };
+            let with_caches = measured.is_none_or(|(at, then)| {
+                at.elapsed() > CACHES_EVERY || then.caches != limits.caches
+            });
+            match collect(&daemon, &tenant, limits, Extent::Excess { with_caches }).await {
+                Ok(_) if with_caches => measured = Some((Instant::now(), limits)),
+                Ok(_) => {}
+                Err(error) => tracing::info!("old caches and records were not removed: {error:#}"),
+            }
         }
     }
 }
@@ -78,13 +68,19 @@ struct Candidate {
     is_copy: bool,
 }
 
-pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent) -> Result<Freed> {
-    let measuring = daemon.clone();
+pub(crate) async fn collect(
+    daemon: &Arc<Daemon>,
+    tenant: &Arc<Tenant>,
+    limits: Limits,
+    extent: Extent,
+) -> Result<Freed> {
+    let measuring = (daemon.clone(), tenant.clone());
     let with_caches = extent != Extent::Excess { with_caches: false };
     let (candidates, records) = blocking(move || {
+        let (daemon, tenant) = measuring;
         anyhow::Ok((
-            if with_caches { candidates(&measuring, extent)? } else { Vec::new() },
-            measuring.store.size()?,
+            if with_caches { candidates(&daemon, &tenant, extent)? } else { Vec::new() },
+            tenant.store.size()?,
         ))
     })
     .await?;
@@ -106,7 +102,7 @@ pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent
     let alone = tokio::time::timeout(Duration::from_millis(500), daemon.in_use.write()).await;
     let alone =
         alone.map_err(|_| anyhow!("a run or a shell is under way; try again when it has ended"))?;
-    let (runtimes, trash) = (&daemon.runtimes, daemon.home.cache.join("trash"));
+    let (runtimes, trash) = (&daemon.runtimes, tenant.cache.join("trash"));
     runtimes.embedded.drop_spares();
     runtimes.embedded.finish_cleaning().await;
     contd_fs::create_private(&trash)?;
@@ -119,7 +115,7 @@ pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent
             }
         }
     }
-    let store = daemon.store.clone();
+    let store = tenant.store.clone();
     (freed.expired_runs, freed.record_bytes) = blocking(move || {
         let (mut expired, mut excess) = (0, excess);
         // Runs share blobs, so expiring some may free less than their size.
@@ -140,18 +136,10 @@ pub(crate) async fn collect(daemon: &Arc<Daemon>, limits: Limits, extent: Extent
 }
 
 /// It blocks.
-fn candidates(daemon: &Daemon, extent: Extent) -> Result<Vec<Candidate>> {
-    let cache = &daemon.home.cache;
+fn candidates(daemon: &Daemon, tenant: &Tenant, extent: Extent) -> Result<Vec<Candidate>> {
     let mut all = Vec::new();
-    for (parent, is_copy) in [
-        (cache.join("sources"), true),
-        (cache.join("remotes"), false),
-        (cache.join("ai"), true),
-        (daemon.runtimes.caches.dir().to_owned(), false),
-    ] {
-        for dir in
-            std::fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path())
-        {
+    for (parent, is_copy) in CACHE_DIRS.into_iter().filter(|&(name, _)| name != "trash") {
+        for dir in contd_fs::children(&tenant.cache.join(parent)) {
             all.push(Candidate {
                 used: last_used(&dir),
                 bytes: contd_fs::disk_use(&dir),
@@ -176,8 +164,7 @@ fn candidates(daemon: &Daemon, extent: Extent) -> Result<Vec<Candidate>> {
 }
 
 fn last_used(dir: &Path) -> SystemTime {
-    let children = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    children
+    contd_fs::children(dir)
         .chain([dir.to_owned()])
         .filter_map(|path| path.symlink_metadata().ok()?.modified().ok())
         .max()

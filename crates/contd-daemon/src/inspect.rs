@@ -12,13 +12,15 @@ use contd_runtime::{ENGINE_SOCKET, Facts, Fetch, Spec};
 
 use crate::api::Failure;
 use crate::plan::{Plan, Purpose, needs_permission};
+use crate::tenant::Tenant;
 use crate::{Daemon, blocking, job};
 
 pub(crate) async fn inspect(
     daemon: Arc<Daemon>,
+    tenant: Arc<Tenant>,
     request: RunRequest,
 ) -> Result<Inspection, Failure> {
-    let plan = Arc::new(Plan::new(daemon, request, Purpose::Inspect).await?);
+    let plan = Arc::new(Plan::new(daemon, tenant, request, Purpose::Inspect).await?);
     let (jobs, index, redactor) = (&plan.pipeline.jobs, plan.chosen(), &plan.environment.redactor);
     let makers = plan.pipeline.graph.dependencies(index).into_iter().map(|maker| &jobs[maker]);
     let mut inspection = Inspection {

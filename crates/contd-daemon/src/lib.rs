@@ -4,6 +4,7 @@
 //! `dispatcher` asks the scheduler what to start; each `job` runs in a sandbox, and all that it
 //! produces is redacted and stored; `api` serves only what is stored.
 
+mod accounts;
 mod activity;
 mod api;
 mod dispatcher;
@@ -18,20 +19,14 @@ mod runtimes;
 mod shell;
 mod slots;
 mod submit;
+mod tenant;
 
-use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
-use contd_core::api::Progress;
-use contd_core::schedule::Stop;
 use contd_fs::Home;
 pub use contd_runtime::HELPER_COMMAND;
-use contd_runtime::ProgressFn;
-use contd_source::{Launcher, Remotes, Sources};
-use contd_store::{RunKey, Store};
+use contd_source::Launcher;
 pub use lifecycle::{detach, run};
-use tokio::sync::{Mutex, broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -48,22 +43,16 @@ pub fn run_helper(stage: Option<&str>) -> anyhow::Result<()> {
 
 struct Daemon {
     home: Home,
-    store: Store,
-    sources: Sources,
-    remotes: Remotes,
+    tenants: accounts::Tenants,
     runtimes: runtimes::Runtimes,
     slots: slots::Slots,
-    /// How to reach each run's dispatcher. It is held while a run is first stored, so that a run
-    /// that can be found in the store can be found here.
-    active: Mutex<HashMap<RunKey, mpsc::UnboundedSender<Stop>>>,
     dispatchers: TaskTracker,
-    /// The failed sandboxes that runs with `--debug` have kept.
-    parked: std::sync::Mutex<HashMap<RunKey, shell::Parked>>,
     /// Shared by each plan, and exclusive to the garbage collector.
     in_use: Arc<tokio::sync::RwLock<()>>,
-    gc: gc::Due,
+    /// Wakes the garbage collector.
+    run_ended: tokio::sync::Notify,
     activity: activity::Activity,
-    progress: broadcast::Sender<Progress>,
+
     leaving: CancellationToken,
 }
 
@@ -72,22 +61,6 @@ impl Daemon {
     fn leave(&self) {
         let _ = std::fs::remove_file(self.home.socket());
         self.leaving.cancel();
-    }
-
-    fn progress_of(&self, workspace: Option<&Path>, job: Option<&str>) -> ProgressFn {
-        let (sender, workspace, job) =
-            (self.progress.clone(), workspace.map(Path::to_owned), job.map(str::to_owned));
-        Arc::new(move |done_bytes, total_bytes| {
-            // One update at a time: listeners want the latest, not each.
-            if sender.receiver_count() > 0 && sender.is_empty() {
-                let _ = sender.send(Progress {
-                    workspace: workspace.clone(),
-                    job: job.clone(),
-                    done_bytes,
-                    total_bytes,
-                });
-            }
-        })
     }
 }
 

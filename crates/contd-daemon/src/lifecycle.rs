@@ -12,11 +12,11 @@ use contd_core::schedule::Stop;
 use contd_fs::Home;
 use contd_runtime::docker::Engines;
 use contd_runtime::embedded::{Embedded, Namespace};
-use contd_source::{Launcher, Remotes, Sources};
-use contd_store::Store;
+use contd_source::Launcher;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::accounts::{self, Tenants};
 use crate::runtimes::Runtimes;
 use crate::{Daemon, HELPER_COMMAND, LAUNCHER_STAGE, api, blocking};
 
@@ -98,30 +98,28 @@ async fn serve(
     ready: impl FnOnce(),
 ) -> Result<()> {
     let engines = Arc::new(Engines::default());
-    let caches = Arc::new(contd_runtime::Caches::new(home.cache.join("caches")));
-    let embedded = Embedded::new(namespace, &home, engines.clone(), caches.clone())?;
-    // A provider's raw transcripts, if the last daemon was killed.
-    contd_fs::remove_all(&home.cache.join("ai/sessions"))?;
-    let mut store = open_store(&home).await;
-    if store.is_err() {
+    let embedded = Embedded::new(namespace, &home, engines.clone())?;
+    let launcher = Arc::new(launcher);
+    let open = async || {
+        let ledger = contd_store::Ledger::open(&home.state.join("engines.db"))
+            .context("cannot open the list of containers")?;
+        anyhow::Ok((Tenants::new(&home, launcher.clone()).await?, ledger))
+    };
+    let mut opened = open().await;
+    if opened.is_err() {
         // What the last daemon's jobs left may be what fills the disk.
         embedded.finish_cleaning().await;
-        store = open_store(&home).await;
+        opened = open().await;
     }
-    let store = store?;
+    let (tenants, ledger) = opened?;
     let daemon = Arc::new(Daemon {
-        runtimes: Runtimes::new(&home, embedded, engines, caches, &store)?,
-        store,
-        sources: Sources::new(home.cache.join("sources")),
-        remotes: Remotes::new(home.cache.join("remotes"), launcher),
+        runtimes: Runtimes::new(&home, embedded, engines, ledger),
+        tenants,
         slots: Default::default(),
-        active: Default::default(),
         dispatchers: Default::default(),
-        parked: Default::default(),
         in_use: Default::default(),
-        gc: Default::default(),
+        run_ended: Default::default(),
         activity: Default::default(),
-        progress: tokio::sync::broadcast::Sender::new(16),
         leaving: Default::default(),
         home,
     });
@@ -130,6 +128,7 @@ async fn serve(
     let server = tokio::spawn(api::serve(daemon.clone(), listen(&daemon.home)?));
     ready();
     tokio::spawn(crate::gc::in_background(daemon.clone()));
+    daemon.dispatchers.spawn(accounts::clear_leftovers(daemon.clone()));
 
     tokio::select! {
         _ = terminate.recv() => {}
@@ -140,29 +139,21 @@ async fn serve(
         () = daemon.runtimes.embedded.lost() => tracing::warn!("the process that starts sandboxes has ended"),
     }
     daemon.leave();
-    for dispatcher in daemon.active.lock().await.values() {
-        let _ = dispatcher.send(Stop::Interrupt);
+    for tenant in daemon.tenants.all() {
+        tenant
+            .active
+            .lock()
+            .await
+            .values()
+            .for_each(|dispatcher| _ = dispatcher.send(Stop::Interrupt));
     }
     daemon.dispatchers.close();
     daemon.dispatchers.wait().await;
     let _ = tokio::time::timeout(LAST_WORDS, server).await;
+    accounts::lock_up(&daemon, "").await;
     daemon.runtimes.shut_down().await;
     put_away(&daemon).await;
     Ok(())
-}
-
-async fn open_store(home: &Home) -> Result<Store> {
-    let dir = home.state.join("store");
-    let store = Store::open(&dir)
-        .with_context(|| format!("cannot open the records in {}", dir.display()))?;
-    let closed = store
-        .recover()
-        .await
-        .context("cannot close the runs that the last daemon left unfinished")?;
-    if closed > 0 {
-        tracing::info!("closed {closed} runs that the last daemon left unfinished");
-    }
-    Ok(store)
 }
 
 fn listen(home: &Home) -> Result<tokio::net::UnixListener> {
@@ -187,8 +178,9 @@ async fn long_idle(daemon: &Arc<Daemon>) {
 }
 
 async fn put_away(daemon: &Arc<Daemon>) {
-    let daemon = daemon.clone();
-    if let Err(error) = blocking(move || daemon.sources.put_away()).await {
-        tracing::warn!("cannot save a stat cache: {error}");
+    for tenant in daemon.tenants.all() {
+        if let Err(error) = blocking(move || tenant.sources.put_away()).await {
+            tracing::warn!("cannot save a stat cache: {error}");
+        }
     }
 }

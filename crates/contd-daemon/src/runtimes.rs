@@ -9,13 +9,11 @@ use contd_core::pipeline::{HOST_IMAGE, Pipeline};
 use contd_core::record::{EngineObject, RuntimeKind};
 use contd_runtime::docker::{Docker, Engines, Ledger};
 use contd_runtime::embedded::Embedded;
-use contd_runtime::{Caches, Needs, Runtime};
-use contd_store::Store;
+use contd_runtime::{Needs, Runtime};
 
 pub(crate) struct Runtimes {
     pub embedded: Embedded,
     pub docker: Docker,
-    pub caches: Arc<Caches>,
 }
 
 impl Runtimes {
@@ -23,17 +21,12 @@ impl Runtimes {
         home: &contd_fs::Home,
         embedded: Embedded,
         engines: Arc<Engines>,
-        caches: Arc<Caches>,
-        store: &Store,
-    ) -> Result<Self> {
-        let docker = Docker::new(
-            home,
-            engines,
-            caches.clone(),
-            Arc::new(StoredNames(store.clone())),
-            store.engine_objects()?,
-        );
-        Ok(Self { embedded, docker, caches })
+        (ledger, leftovers): (contd_store::Ledger, Vec<EngineObject>),
+    ) -> Self {
+        Self {
+            embedded,
+            docker: Docker::new(home, engines, Arc::new(StoredNames(ledger)), leftovers),
+        }
     }
 
     pub(crate) fn get(&self, kind: RuntimeKind) -> &dyn Runtime {
@@ -116,16 +109,16 @@ impl Runtimes {
     }
 }
 
-struct StoredNames(Store);
+struct StoredNames(contd_store::Ledger);
 
 #[async_trait]
 impl Ledger for StoredNames {
     async fn add(&self, objects: Vec<EngineObject>) -> Result<()> {
-        Ok(self.0.add_engine_objects(objects).await?)
+        Ok(self.0.add(objects).await?)
     }
 
     /// If it fails, the next daemon finds them gone.
     fn forget(&self, objects: Vec<EngineObject>) {
-        drop(self.0.forget_engine_objects(objects));
+        drop(self.0.forget(objects));
     }
 }

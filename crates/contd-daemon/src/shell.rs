@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use crate::api::Failure;
 use crate::job::container::{self, Stage};
 use crate::plan::{self, Plan, Purpose};
+use crate::tenant::Tenant;
 use crate::{Daemon, blocking};
 
 /// A sandbox that is ready for its shell.
@@ -26,11 +27,15 @@ pub(crate) struct Parked {
 }
 
 /// Also returns what its user should know.
-pub(crate) async fn open(daemon: Arc<Daemon>, target: Target) -> Result<(Parked, String), Failure> {
+pub(crate) async fn open(
+    daemon: Arc<Daemon>,
+    tenant: Arc<Tenant>,
+    target: Target,
+) -> Result<(Parked, String), Failure> {
     match target {
         Target::Failed { workspace, run } => {
-            let key = daemon.store.find_run(&plan::workspace(&workspace)?, Some(run))?;
-            let parked = key.and_then(|key| contd_core::lock(&daemon.parked).remove(&key));
+            let key = tenant.store.find_run(&plan::workspace(&workspace)?, Some(run))?;
+            let parked = key.and_then(|key| contd_core::lock(&tenant.parked).remove(&key));
             let gone = || {
                 Failure::not_found(
                     "no sandbox was kept, as no job failed in one; `contd shell JOB` gives a fresh one",
@@ -39,7 +44,7 @@ pub(crate) async fn open(daemon: Arc<Daemon>, target: Target) -> Result<(Parked,
             Ok((parked.ok_or_else(gone)?, String::new()))
         }
         Target::Job(request) => {
-            let plan = Arc::new(Plan::new(daemon, *request, Purpose::Shell).await?);
+            let plan = Arc::new(Plan::new(daemon, tenant, *request, Purpose::Shell).await?);
             let borrowing = plan.clone();
             let lacking =
                 blocking(move || borrowing.borrow_artifacts().map(|names| names.join("`, `")))
@@ -86,6 +91,7 @@ pub(crate) async fn serve(
         let (exit, is_orderly) = loop {
             tokio::select! {
                 exit = stage.sandbox.wait() => break (exit?, true),
+                () = shown.closed() => break (container::kill(&mut *stage.sandbox).await?, false),
                 next = plan.daemon.leaving.run_until_cancelled(typed.next()) => match next.flatten() {
                     Some(typed) => stage.sandbox.control(Control::Type(typed)).await?,
                     None => break (container::kill(&mut *stage.sandbox).await?, false),

@@ -11,28 +11,39 @@ use crate::Daemon;
 use crate::api::Failure;
 use crate::dispatcher::{self, RunContext};
 use crate::plan::{Plan, Purpose};
+use crate::tenant::Tenant;
 
-pub(crate) async fn submit(daemon: Arc<Daemon>, request: RunRequest) -> Result<Run, Failure> {
+pub(crate) async fn submit(
+    daemon: Arc<Daemon>,
+    tenant: Arc<Tenant>,
+    request: RunRequest,
+) -> Result<Run, Failure> {
     let superseded = request.supersedes;
-    let plan = Plan::new(daemon, request, Purpose::Run).await?;
+    let plan = Plan::new(daemon, tenant, request, Purpose::Run).await?;
     if let Some((key, run)) = superseded.map(|number| plan.earlier(Some(number))).transpose()? {
         if plan.is_unchanged_since(&run) {
             return Ok(run);
         }
-        dispatcher::cancel(plan.daemon.clone(), key, contd_core::schedule::Stop::Cancel).await?;
+        dispatcher::cancel(plan.tenant.clone(), key, contd_core::schedule::Stop::Cancel).await?;
     }
     // A client that leaves before this point has started nothing. After it, the run goes on.
     tokio::spawn(start(plan)).await.map_err(Failure::unavailable)?
 }
 
 async fn start(plan: Plan) -> Result<Run, Failure> {
-    let (daemon, run) = (plan.daemon.clone(), record(&plan));
-    let mut active = daemon.active.lock().await;
+    let (daemon, tenant, run) = (plan.daemon.clone(), plan.tenant.clone(), record(&plan));
+    let mut active = tenant.active.lock().await;
     if daemon.leaving.is_cancelled() {
         return Err(Failure::leaving());
     }
-    let (key, run) =
-        daemon.store.create_run(&crate::plan::shelf(&plan.workspace, plan.series), run).await?;
+    let (key, run) = tenant
+        .store
+        .create_run(
+            &crate::plan::shelf(&plan.workspace, plan.series),
+            run,
+            plan.pipeline.graph.waits(),
+        )
+        .await?;
     let (stop, stops) = mpsc::unbounded_channel();
     active.insert(key, stop);
     daemon.slots.resize(plan.caller.config.slots);

@@ -38,6 +38,11 @@ impl Home {
         contd_core::Digest::of(self.state.as_os_str().as_encoded_bytes()).short()
     }
 
+    /// Holds the token of the account that the command line has unlocked.
+    pub fn session(&self) -> PathBuf {
+        self.state.join("session")
+    }
+
     pub fn daemon_log(&self) -> PathBuf {
         self.state.join("daemon.log")
     }

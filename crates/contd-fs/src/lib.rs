@@ -13,7 +13,7 @@ mod write;
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use dir::{Dir, Parents};
 pub use home::{Home, with_short_address};
@@ -30,6 +30,11 @@ pub fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
 }
 
+/// What is in a directory of contd's own. One that cannot be read has nothing.
+pub fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// The bytes that all at `path` takes on its disk, as far as it can be read.
 pub fn disk_use(path: &Path) -> u64 {
     let (mut total, mut pending) = (0, vec![path.to_owned()]);
@@ -37,9 +42,7 @@ pub fn disk_use(path: &Path) -> u64 {
         let Ok(metadata) = path.symlink_metadata() else { continue };
         total += std::os::unix::fs::MetadataExt::blocks(&metadata) * 512;
         if metadata.is_dir() {
-            pending.extend(
-                std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()),
-            );
+            pending.extend(children(&path));
         }
     }
     total

@@ -66,31 +66,31 @@ impl Caches {
             .is_some_and(|turn| turn.strong_count() > 1)
     }
 
-    /// Waits for its turn. `None` if the job has no cache.
-    pub(crate) async fn lease(
-        &self,
-        runtime: RuntimeKind,
-        spec: &Spec<'_>,
-        image: Option<&str>,
-    ) -> io::Result<Option<CacheLease>> {
-        let Some(CacheSpec { job, dirs }) = spec.cache else { return Ok(None) };
-        let dir = self.dir_of(runtime, spec.workspace, job);
-        let turn = {
-            let mut turns = lock(&self.turns);
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&dir).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(dir.clone(), Arc::downgrade(&turn));
-            turn
-        };
-        let turn = turn.lock_owned().await;
-        contd_fs::create_private(&dir)?;
-        std::fs::File::open(&dir)?.set_modified(std::time::SystemTime::now())?;
-        let layout = Layout {
-            fingerprint: Digest::of(format!("{:?}", (image, spec.user, dirs))),
-            in_workspace: dirs.iter().filter_map(|dir| TreePath::new(in_workspace(dir)?)).collect(),
-        };
-        Ok(Some(CacheLease { dir, layout, _turn: turn }))
+    fn turn_at(&self, dir: &Path) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = lock(&self.turns);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(dir).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(dir.to_owned(), Arc::downgrade(&turn));
+        turn
     }
+}
+
+/// Waits for its turn. `None` if the job has no cache.
+pub(crate) async fn lease(
+    runtime: RuntimeKind,
+    spec: &Spec<'_>,
+    image: Option<&str>,
+) -> io::Result<Option<CacheLease>> {
+    let Some(CacheSpec { among, job, dirs }) = spec.cache else { return Ok(None) };
+    let dir = among.dir_of(runtime, spec.workspace, job);
+    let turn = among.turn_at(&dir).lock_owned().await;
+    contd_fs::create_private(&dir)?;
+    std::fs::File::open(&dir)?.set_modified(std::time::SystemTime::now())?;
+    let layout = Layout {
+        fingerprint: Digest::of(format!("{:?}", (image, spec.user, dirs))),
+        in_workspace: dirs.iter().filter_map(|dir| TreePath::new(in_workspace(dir)?)).collect(),
+    };
+    Ok(Some(CacheLease { dir, layout, _turn: turn }))
 }
 
 pub(crate) fn in_workspace(dir: &str) -> Option<&str> {

@@ -137,6 +137,7 @@ pub struct Spec<'a> {
 
 #[derive(Clone, Copy)]
 pub struct CacheSpec<'a> {
+    pub among: &'a Caches,
     pub job: &'a str,
     pub dirs: &'a [String],
 }

@@ -39,7 +39,7 @@ const VARIABLES: &[(&str, &str)] = &[
 
 pub struct Remotes {
     dir: PathBuf,
-    launcher: Launcher,
+    launcher: Arc<Launcher>,
     turns: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<()>>>>,
 }
 
@@ -53,7 +53,7 @@ pub struct Fetched {
 }
 
 impl Remotes {
-    pub fn new(dir: PathBuf, launcher: Launcher) -> Self {
+    pub fn new(dir: PathBuf, launcher: Arc<Launcher>) -> Self {
         Self { dir, launcher, turns: Mutex::default() }
     }
 

@@ -9,11 +9,12 @@ use contd_core::tree::{Content, Contents};
 use contd_core::{Digest, Hasher};
 use rusqlite::{OptionalExtension, params};
 
-use crate::{Result, Store, codec};
+use crate::sealed::blob;
+use crate::{Result, Store};
 
 pub(crate) const BLOBS: &str = "blobs";
 const INCOMING: &str = "incoming";
-const MAX_INLINE: u64 = 128 << 10;
+const MAX_INLINE: u64 = blob::CHUNK;
 const COMMIT_BYTES: usize = 4 << 20;
 
 /// Also drops what a crash left half-written.
@@ -34,6 +35,20 @@ impl Store {
     pub fn blob_writer(&self) -> BlobWriter<'_> {
         BlobWriter { store: self, rows: Vec::new(), row_bytes: 0, wrote_files: false }
     }
+
+    /// The name of a large blob. In a sealed store it tells nothing of the content.
+    pub(crate) fn file_name(&self, digest: &Digest) -> io::Result<String> {
+        self.0.cipher.as_ref().map_or_else(|| Ok(digest.hex()), |cipher| cipher.name(&digest.0))
+    }
+
+    /// `from` must be plain.
+    pub(crate) fn copy_blob_files(&self, from: &Self) -> Result<()> {
+        let mut blobs = self.blob_writer();
+        for file in std::fs::read_dir(from.0.dir.join(BLOBS))? {
+            blobs.add(File::open(file?.path())?)?;
+        }
+        blobs.finish()
+    }
 }
 
 impl BlobWriter<'_> {
@@ -48,22 +63,31 @@ impl BlobWriter<'_> {
         if size < MAX_INLINE {
             let digest = Digest::of(&buffer);
             self.row_bytes += buffer.capacity();
-            self.rows.push((codec::blob_name(&digest), buffer));
+            self.rows.push((digest.hex(), buffer));
             if self.row_bytes >= COMMIT_BYTES {
                 self.commit_rows()?;
             }
             return Ok((digest, size));
         }
-        let mut file = tempfile::NamedTempFile::new_in(self.store.0.dir.join(INCOMING))?;
+        let file = tempfile::NamedTempFile::new_in(self.store.0.dir.join(INCOMING))?;
+        let cipher = self.store.0.cipher.as_deref();
+        let mut sealer =
+            cipher.map(|cipher| blob::Writer::new(cipher, file.as_file())).transpose()?;
         let mut hasher = Hasher::default();
         while !buffer.is_empty() {
             hasher.update(&buffer);
-            file.write_all(&buffer)?;
+            match &mut sealer {
+                Some(sealer) => sealer.add(&buffer),
+                None => file.as_file().write_all(&buffer),
+            }?;
             size += fill(&mut buffer)?;
         }
         let digest = hasher.finish();
-        let path = self.store.0.dir.join(BLOBS).join(codec::blob_name(&digest));
-        if !path.metadata().is_ok_and(|stored| stored.len() == size) {
+        let name = self.store.file_name(&digest)?;
+        sealer.map(|sealer| sealer.finish(&name)).transpose()?;
+        let (path, written) =
+            (self.store.0.dir.join(BLOBS).join(name), file.as_file().metadata()?.len());
+        if !path.metadata().is_ok_and(|stored| stored.len() == written) {
             file.as_file().sync_all()?;
             file.persist(path).map_err(io::Error::from)?;
         }
@@ -93,15 +117,17 @@ impl BlobWriter<'_> {
 
 impl Contents for Store {
     fn open(&self, digest: &Digest, size: u64) -> io::Result<Content> {
-        let name = codec::blob_name(digest);
+        let name = if size < MAX_INLINE { digest.hex() } else { self.file_name(digest)? };
         let damaged =
             || io::Error::other(format!("the stored blob {name} is missing or cut short"));
         if size >= MAX_INLINE {
             let file = File::open(self.0.dir.join(BLOBS).join(&name)).map_err(|_| damaged())?;
-            return if file.metadata()?.len() == size {
-                Ok(Content::File(file))
-            } else {
-                Err(damaged())
+            return match (&self.0.cipher, file.metadata()?.len()) {
+                (None, stored) if stored == size => Ok(Content::File(file)),
+                (Some(cipher), stored) if stored == blob::file_size(size) => Ok(Content::Stream(
+                    Box::new(blob::Reader::new(cipher.clone(), file, &name, size)?),
+                )),
+                _ => Err(damaged()),
             };
         }
         let row = self.read(|db| {

@@ -1,6 +1,5 @@
-//! The one seam between values and the bytes or names they are stored under.
+//! How records and log frames become the bytes of a row.
 
-use contd_core::Digest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,8 +23,4 @@ pub(crate) fn encode_frame(bytes: &[u8]) -> Result<Vec<u8>> {
 
 pub(crate) fn decode_frame(payload: &[u8], size: usize) -> Result<Vec<u8>> {
     Ok(zstd::bulk::decompress(payload, size)?)
-}
-
-pub(crate) fn blob_name(digest: &Digest) -> String {
-    digest.hex()
 }

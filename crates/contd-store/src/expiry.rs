@@ -6,7 +6,7 @@ use contd_core::Digest;
 use contd_core::record::RunSummary;
 use rusqlite::Connection;
 
-use crate::{Commit, Result, RunKey, Store, blobs, codec, runs};
+use crate::{Commit, Result, RunKey, Store, blobs, runs};
 
 impl Store {
     /// The bytes that it holds, less room that is free to be used again. It blocks.
@@ -46,13 +46,14 @@ impl Store {
         let swept = self.write(|db| {
             let mut digests =
                 db.prepare("SELECT DISTINCT digest FROM artifacts WHERE digest NOT NULL")?;
-            let kept = digests.query_map([], |row| Ok(codec::blob_name(&Digest(row.get(0)?))))?;
-            let kept: HashSet<String> = kept.collect::<rusqlite::Result<_>>()?;
+            let kept = digests.query_map([], |row| Ok(Digest(row.get(0)?)))?;
+            let kept: HashSet<Digest> = kept.collect::<rusqlite::Result<_>>()?;
             let names: Vec<String> = db
                 .prepare("SELECT name FROM blobs")?
                 .query_map([], |row| row.get(0))?
                 .collect::<rusqlite::Result<_>>()?;
-            for name in names.iter().filter(|name| !kept.contains(*name)) {
+            let rows: HashSet<_> = kept.iter().map(Digest::hex).collect();
+            for name in names.iter().filter(|name| !rows.contains(*name)) {
                 db.prepare_cached("DELETE FROM blobs WHERE name = ?")?.execute([name])?;
             }
             // It frees one page for each step.
@@ -61,7 +62,11 @@ impl Store {
                 .collect::<rusqlite::Result<()>>()?;
             Ok(kept)
         });
-        let kept = swept.wait()?;
+        let kept = swept
+            .wait()?
+            .iter()
+            .map(|digest| self.file_name(digest))
+            .collect::<std::io::Result<HashSet<_>>>()?;
         for file in std::fs::read_dir(self.0.dir.join(blobs::BLOBS))? {
             let file = file?;
             if !kept.contains(&*file.file_name().to_string_lossy()) {

@@ -22,21 +22,32 @@ pub enum Selection {
         job: u32,
         service: u32,
         attempt: Option<u32>,
+        /// With none, both.
+        stream: Option<Stream>,
     },
 }
 
 impl Selection {
+    /// All of a job's own log.
+    pub fn job(job: u32) -> Self {
+        Self::Log { job, service: 0, attempt: None, stream: None }
+    }
+
     /// A condition on the journal, and its parameters 3 to 5.
-    fn filter(self) -> (&'static str, Option<u32>, u32, Option<u32>) {
+    pub(crate) fn filter(self) -> (String, Option<u32>, u32, Option<u32>) {
         match self {
-            Self::Everything => ("?3 IS NULL AND service = ?4 AND ?5 IS NULL", None, 0, None),
-            Self::Events => ("job IS ?3 AND service = ?4 AND ?5 IS NULL", None, 0, None),
-            Self::Log { job, service, attempt } => (
-                "job IS ?3 AND service = ?4 AND attempt = coalesce(?5, attempt)",
-                Some(job),
-                service,
-                attempt,
-            ),
+            Self::Everything => {
+                ("?3 IS NULL AND service = ?4 AND ?5 IS NULL".to_owned(), None, 0, None)
+            }
+            Self::Events => ("job IS ?3 AND service = ?4 AND ?5 IS NULL".to_owned(), None, 0, None),
+            Self::Log { job, service, attempt, stream } => {
+                let stream =
+                    stream.map_or("stream".to_owned(), |stream| stream_code(stream).to_string());
+                let filter = format!(
+                    "job IS ?3 AND service = ?4 AND attempt = coalesce(?5, attempt) AND stream = {stream}"
+                );
+                (filter, Some(job), service, attempt)
+            }
         }
     }
 }

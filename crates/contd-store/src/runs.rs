@@ -1,10 +1,11 @@
 //! Runs and their jobs. Each change of state is committed together with its event.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use contd_core::record::{
-    Artifact, EventKind, JobRecord, JobState, Run, RunState, RunSummary, millis,
+    Artifact, EventKind, JobRecord, JobState, Run, RunState, RunSummary, Waits, millis,
 };
 use contd_core::redact::{Redacted, Redactor};
 use contd_core::schedule::Stop;
@@ -27,16 +28,21 @@ impl RunKey {
 
 impl Store {
     /// Stores a new run under the workspace's next number, and returns it so numbered.
-    pub fn create_run(&self, workspace: &Path, mut run: Run) -> Commit<(RunKey, Run)> {
-        let workspace = workspace.as_os_str().as_bytes().to_vec();
-        self.write(move |db| {
+    pub fn create_run(
+        &self,
+        workspace: &Path,
+        mut run: Run,
+        graph: Waits,
+    ) -> Commit<(RunKey, Run)> {
+        let (workspace, store) = (workspace.as_os_str().as_bytes().to_vec(), self.clone());
+        let create = move |db: &Connection| {
             let key = db
                 .prepare_cached(
-                    "INSERT INTO runs (workspace, number, finished, summary)
-                     VALUES (?1, (SELECT coalesce(max(number), 0) + 1 FROM runs WHERE workspace = ?1), 0, x'')
+                    "INSERT INTO runs (workspace, number, finished, summary, graph)
+                     VALUES (?1, (SELECT coalesce(max(number), 0) + 1 FROM runs WHERE workspace = ?1), 0, x'', ?2)
                      RETURNING id, number",
                 )?
-                .query_row([workspace], RunKey::from_row)?;
+                .query_row([workspace, codec::encode(&graph)?], RunKey::from_row)?;
             run.summary.run = key.number;
             save_summary(db, key, &run.summary)?;
             for (job, record) in (0..).zip(&run.jobs) {
@@ -44,7 +50,8 @@ impl Store {
             }
             journal::add_event(db, key, EventKind::RunStarted)?;
             Ok((key, run))
-        })
+        };
+        self.0.writer.submit(create, move || store.wake(None))
     }
 
     /// Saves a job's record, with an event if it has started or ended since the last. Its
@@ -123,14 +130,39 @@ impl Store {
         })
     }
 
-    /// Newest first.
-    pub fn list_runs(&self, workspace: &Path, limit: Option<u64>) -> Result<Vec<RunSummary>> {
+    /// All that have a run. It takes one step of the index for each, however many runs they have.
+    pub fn workspaces(&self) -> Result<Vec<PathBuf>> {
+        self.read(|db| {
+            let mut next =
+                db.prepare_cached("SELECT min(workspace) FROM runs WHERE workspace > ?")?;
+            let mut names = vec![Vec::<u8>::new()];
+            while let Some(name) = next.query_row([names.last()], |row| row.get(0))? {
+                names.push(name);
+            }
+            Ok(names.into_iter().skip(1).map(|name| OsString::from_vec(name).into()).collect())
+        })
+    }
+
+    pub fn graph(&self, key: RunKey) -> Result<Waits> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT graph FROM runs WHERE id = ?")?;
+            codec::decode(&query.query_row([key.id], |row| row.get::<_, Vec<u8>>(0))?)
+        })
+    }
+
+    /// Newest first, of those numbered below `before`.
+    pub fn list_runs(
+        &self,
+        workspace: &Path,
+        before: Option<u64>,
+        limit: Option<u64>,
+    ) -> Result<Vec<RunSummary>> {
         self.read(|db| {
             let mut query = db.prepare_cached(
-                "SELECT summary FROM runs WHERE workspace = ? ORDER BY number DESC LIMIT ?",
+                "SELECT summary FROM runs WHERE workspace = ? AND number < ? ORDER BY number DESC LIMIT ?",
             )?;
-            let params =
-                params![workspace.as_os_str().as_bytes(), limit.map_or(-1, u64::cast_signed)];
+            let [before, limit] = [before, limit].map(|bound| bound.and_then(|bound| bound.try_into().ok()).unwrap_or(i64::MAX));
+            let params = params![workspace.as_os_str().as_bytes(), before, limit];
             query.query_and_then(params, |row| codec::decode(&row.get::<_, Vec<u8>>(0)?))?.collect()
         })
     }

@@ -1,10 +1,11 @@
 //! The one thread that writes. Changes that arrive together share a transaction and a sync.
 
 use std::pin::Pin;
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::task::{Context, Poll};
 use std::{io, thread};
 
+use contd_core::lock;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
@@ -39,12 +40,13 @@ fn writer_gone<T>(_: oneshot::error::RecvError) -> Result<T> {
     Err(Error::NotCommitted("its writer has stopped".to_owned()))
 }
 
-pub(crate) struct Writer(mpsc::Sender<Change>);
+/// `None` once it has stopped.
+pub(crate) struct Writer(Mutex<Option<(mpsc::Sender<Change>, thread::JoinHandle<()>)>>);
 
 impl Writer {
     pub(crate) fn start(connection: Connection) -> io::Result<Self> {
         let (sender, changes) = mpsc::channel();
-        thread::Builder::new().name("store".to_owned()).spawn(move || {
+        let thread = thread::Builder::new().name("store".to_owned()).spawn(move || {
             while let Ok(first) = changes.recv() {
                 commit_group(
                     &connection,
@@ -52,7 +54,14 @@ impl Writer {
                 );
             }
         })?;
-        Ok(Self(sender))
+        Ok(Self(Some((sender, thread)).into()))
+    }
+
+    /// Returns once all that was submitted is committed, and the database is closed.
+    pub(crate) fn stop(&self) {
+        let Some((sender, thread)) = lock(&self.0).take() else { return };
+        drop(sender);
+        let _ = thread.join();
     }
 
     pub(crate) fn submit<T: Send + 'static>(
@@ -62,7 +71,8 @@ impl Writer {
     ) -> Commit<T> {
         let (sender, receiver) = oneshot::channel();
         // If the writer is gone, the dropped sender says so.
-        let _ = self.0.send(Box::new(move |connection| {
+        let Some((changes, _)) = &*lock(&self.0) else { return Commit(receiver) };
+        let _ = changes.send(Box::new(move |connection| {
             let applied = connection.map(change);
             let succeeded = matches!(applied, Some(Ok(_)));
             let report = move |failure: Option<&str>| {

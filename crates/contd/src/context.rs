@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,6 +14,7 @@ use contd_core::pipeline::{MAX_FILE_SIZE, Pipeline};
 use contd_fs::Home;
 
 use crate::failure::{Usage, usage};
+use crate::providers::Purpose;
 use crate::terminal::shell_word;
 
 const MAX_CERTIFICATES: usize = 4 << 20;
@@ -29,6 +30,9 @@ pub(crate) struct Context {
     /// Use this pipeline file; the workspace is then the current directory
     #[arg(short, long, global = true, value_name = "FILE")]
     file: Option<PathBuf>,
+    /// The workspace, if it is one that the web UI has chosen.
+    #[arg(skip)]
+    chosen: Option<PathBuf>,
 }
 
 /// The `--run` option.
@@ -75,26 +79,35 @@ impl Context {
         Self { file: self.file.clone().or(file), ..self.clone() }
     }
 
+    /// For a request from the web UI. `-f` holds only in the workspace that it was given in.
+    pub(crate) fn for_page(&self, workspace: &Path) -> Self {
+        let file = self.file.clone().filter(|_| self.workspace().is_ok_and(|own| own == workspace));
+        Self { directory: None, file, chosen: Some(workspace.to_owned()) }
+    }
+
+    /// No one is at the terminal for what a page asks.
+    pub(crate) fn for_run(&self) -> Purpose {
+        Purpose::Run { may_ask: self.chosen.is_none() }
+    }
+
     pub(crate) fn client(&self) -> Result<Client> {
         let home = home()?;
         let paths = [home.config_file.clone(), home.state.clone(), home.cache.clone()];
-        Ok(Client::new(home, move || {
+        let token = std::fs::read_to_string(home.session())
+            .ok()
+            .map(|token| token.trim().to_owned().into());
+        let client = Client::new(home, move || {
             // The daemon outlives this shell, and must hold none of its secrets.
             let mut command = Command::new(env::current_exe()?);
             command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
             command.args(["daemon", "run", "--detached"]).args(&paths);
             Ok(command)
-        }))
+        });
+        Ok(client.with_session(token))
     }
 
     pub(crate) fn caller(&self) -> Result<Caller> {
-        let path = home()?.config_file;
-        let config = match std::fs::read_to_string(&path) {
-            Ok(text) => Config::parse(&text)
-                .map_err(|error| usage(format!("{}: {error}", path.display())))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Config::default(),
-            Err(error) => return Err(unreadable(&path, &error)),
-        };
+        let config = config()?;
         let env = CALLER_VARIABLES
             .iter()
             .filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
@@ -114,6 +127,9 @@ impl Context {
     }
 
     pub(crate) fn workspace(&self) -> Result<PathBuf> {
+        if let Some(chosen) = &self.chosen {
+            return Ok(chosen.clone());
+        }
         let here = env::current_dir().map_err(|error| unreadable(".".as_ref(), &error))?;
         let holds_pipeline = |dir: &&Path| {
             self.file.is_none() && PIPELINE_FILES.iter().any(|name| dir.join(name).exists())
@@ -169,6 +185,29 @@ impl Context {
         });
         format!("contd {}{command}", given.collect::<String>())
     }
+}
+
+/// Empty if there is none.
+pub(crate) fn config_text(path: &Path) -> Result<String> {
+    match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        text => text.map_err(|error| unreadable(path, &error)),
+    }
+}
+
+pub(crate) fn config() -> Result<Config> {
+    let path = home()?.config_file;
+    Config::parse(&config_text(&path)?)
+        .map_err(|error| usage(format!("{}: {error}", path.display())))
+}
+
+/// Puts a whole file at `path`, for its owner alone.
+pub(crate) fn write_private(path: &Path, text: &str) -> Result<()> {
+    let dir = path.parent().unwrap_or(".".as_ref());
+    contd_fs::create_private(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir).map_err(contd_fs::at(dir))?;
+    file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all())?;
+    Ok(file.persist(path).map(drop).map_err(contd_fs::at(path))?)
 }
 
 /// Only the certificates of a PEM file, as it may hold a key too.

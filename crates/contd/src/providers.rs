@@ -15,13 +15,23 @@ use crate::context;
 
 const COPILOT_VARIABLES: [&str; 3] = ["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"];
 
-/// Adds the consents on record, and asks for those that are missing if `may_ask`. A job that ends
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// It needs no key.
+    Inspect,
+    Run {
+        may_ask: bool,
+    },
+}
+
+/// Adds the consents on record, and asks for those that are missing if it may. A job that ends
 /// up with no consent or no key fails by itself, and the rest of the run goes on.
 pub(crate) async fn add(
     request: &mut RunRequest,
     pipeline: &Pipeline,
-    may_ask: bool,
+    purpose: Purpose,
 ) -> Result<()> {
+    let may_ask = purpose == Purpose::Run { may_ask: true };
     let mut asked = BTreeSet::new();
     for ai in pipeline.ai_jobs() {
         let Ok(route) = Route::new(&request.caller.config, ai) else { continue };
@@ -41,7 +51,10 @@ pub(crate) async fn add(
                 request.allow_remote_ai || request.caller.consents.contains(&destination),
             )
             .is_ok();
-        if is_permitted && may_ask && !request.caller.keys.contains_key(&route.name) {
+        if is_permitted
+            && purpose != Purpose::Inspect
+            && !request.caller.keys.contains_key(&route.name)
+        {
             let key = key(&route, request).await;
             request.caller.keys.extend(key.map(|key| (route.name, key)));
         }

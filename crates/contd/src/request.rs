@@ -19,7 +19,7 @@ use crate::{logins, providers};
 const MAX_SECRET_FILE: usize = 4 << 20;
 
 /// The options that decide what a job sees.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct JobOptions {
     /// Set a variable in every job
     #[arg(short, long, value_name = "NAME=VALUE")]
@@ -31,7 +31,7 @@ pub(crate) struct JobOptions {
     runtime: WhichRuntime,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct WhichRuntime {
     /// Where jobs run; `docker` is also for Podman [default: auto]
     #[arg(long, env = "CONTD_RUNTIME", ignore_case = true)]
@@ -58,7 +58,7 @@ impl WhichRuntime {
 }
 
 /// Those, and the ones that decide how a run goes.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct RunOptions {
     /// Jobs at once [default: the cores, at least 2]
     #[arg(short, long, value_name = "N")]
@@ -70,7 +70,7 @@ pub(crate) struct RunOptions {
     allow_privileged: bool,
     /// Let AI jobs with `data_policy: redacted-remote` use a hosted provider, without asking
     #[arg(long)]
-    allow_remote_ai: bool,
+    pub allow_remote_ai: bool,
     /// Pull images again, even if they are stored
     #[arg(long)]
     pull: bool,
@@ -80,9 +80,6 @@ pub(crate) struct RunOptions {
     /// Neither read nor write jobs' caches
     #[arg(long)]
     no_cache: bool,
-    /// If a job fails, open a shell in its sandbox as it stands
-    #[arg(long, conflicts_with = "detach")]
-    debug: bool,
 }
 
 impl RunOptions {
@@ -100,7 +97,6 @@ impl RunOptions {
             pull,
             no_reuse,
             no_cache,
-            debug,
             ..
         } = *self;
         let mut request = RunRequest {
@@ -110,11 +106,10 @@ impl RunOptions {
             pull,
             no_reuse,
             no_cache,
-            debug,
             ..request
         };
         add_logins(&mut request, client, &pipeline).await?;
-        providers::add(&mut request, &pipeline, true).await?;
+        providers::add(&mut request, &pipeline, context.for_run()).await?;
         Ok(request)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use contd_client::{Client, RunRef};
-use contd_core::api::{RunRequest, Series};
+use contd_core::api::RunRequest;
 use contd_core::record::{Run, RunState};
 use contd_core::shell::Target;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -27,19 +27,26 @@ pub(crate) struct Display {
     /// Print only the summary
     #[arg(short, long)]
     pub quiet: bool,
+    /// If a job fails, open a shell in its sandbox as it stands
+    #[arg(long, conflicts_with = "detach")]
+    pub debug: bool,
 }
 
 pub(crate) fn target(request: &RunRequest, run: &Run) -> RunRef {
-    let series = if request.explains.is_some() { Series::Explanations } else { Series::Runs };
-    RunRef { workspace: request.workspace.clone(), series, number: Some(run.summary.run) }
+    RunRef {
+        workspace: request.workspace.clone(),
+        series: request.series(),
+        number: Some(run.summary.run),
+    }
 }
 
 pub(crate) async fn run(
     context: &Context,
     client: &Client,
-    request: &RunRequest,
+    request: RunRequest,
     display: Display,
 ) -> Result<ExitCode> {
+    let request = &RunRequest { debug: display.debug, ..request };
     let mut interrupts = signal(SignalKind::interrupt())?;
     let Some((run, was_interrupted)) = submit(client, request, &mut interrupts).await? else {
         return Ok(failure::CANCELLED.into());

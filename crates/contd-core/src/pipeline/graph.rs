@@ -57,6 +57,10 @@ impl Graph {
         self.waits[job].iter().any(|&node| !self.is_job(node) && !self.waits[node].is_empty())
     }
 
+    pub fn waits(&self) -> crate::record::Waits {
+        self.waits.clone()
+    }
+
     /// All jobs, each after its dependencies.
     pub fn order(&self) -> Vec<usize> {
         let mut jobs: Vec<_> = (0..self.jobs).collect();

@@ -39,6 +39,17 @@ pub struct Analysis {
     pub confidence: Option<Confidence>,
 }
 
+impl Analysis {
+    pub fn certainty(&self) -> &'static str {
+        match self.confidence {
+            Some(Confidence::Low) => "low confidence",
+            Some(Confidence::Medium) => "medium confidence",
+            Some(Confidence::High) => "high confidence",
+            None => "unstructured",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Evidence {
     pub path: Redacted,
@@ -46,6 +57,15 @@ pub struct Evidence {
     pub quote: Redacted,
     /// contd found the quotation at that line of that file.
     pub verified: bool,
+    /// If so, the lines around it. The file itself is not kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub first_line: usize,
+    pub lines: Vec<Redacted>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //!
 //! All free text in them is [`Redacted`]. Job and stage names are keys, and stay as written.
 
+mod facts;
 mod findings;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use crate::Digest;
 use crate::pipeline::{Confinement, Job, Remote, Visibility};
 use crate::redact::{Redacted, Redactor};
 use crate::tree::{Node, TreePath};
-pub use findings::{AiRecord, AiUsage, Analysis, Confidence, Evidence, FailedTest, Tests};
+pub use findings::{AiRecord, AiUsage, Analysis, Confidence, Evidence, Excerpt, FailedTest, Tests};
 
 /// The `version` of the JSON form of [`Run`].
 pub const RECORD_VERSION: u32 = 1;
@@ -25,6 +26,10 @@ pub struct Run {
     pub summary: RunSummary,
     pub jobs: Vec<JobRecord>,
 }
+
+/// For each node of a run's graph, those it waits for. The first nodes are the run's jobs; the
+/// rest each stand for a stage or a matrix.
+pub type Waits = Vec<Vec<usize>>;
 
 /// A run without its jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,6 +59,9 @@ pub struct RunOptions {
     pub secret_file: Option<std::path::PathBuf>,
     pub runtime: Option<RuntimeKind>,
     pub parallelism: Option<std::num::NonZeroUsize>,
+    /// For an explanation, the run that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explains: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +73,12 @@ pub struct Source {
     pub dirty: Option<bool>,
     pub files: usize,
     pub bytes: u64,
+}
+
+impl Source {
+    pub fn short_revision(&self) -> Option<&str> {
+        self.revision.as_deref().map(|revision| revision.get(..7).unwrap_or(revision))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -145,6 +159,8 @@ impl JobRecord {
             policy: container.map(|container| Policy {
                 confinement: container.confinement,
                 docker: container.docker,
+                inputs: container.inputs.iter().map(|glob| redactor.text(&glob.written)).collect(),
+                cache: container.cache.iter().map(|dir| redactor.text(dir)).collect(),
                 user: None,
                 working_dir: redactor.text(&container.working_dir),
                 timeout_ms: millis(job.timeout),
@@ -249,6 +265,11 @@ pub struct Policy {
     /// It has the container engine's socket.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub docker: bool,
+    /// Unless there are none, it saw only the files that match these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Redacted>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cache: Vec<Redacted>,
     /// `uid:gid`, once the image is resolved.
     pub user: Option<Redacted>,
     pub working_dir: Redacted,

@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::{Extension, Json};
 use contd_core::VERSION;
 use contd_core::api::{Caller, DaemonInfo, Freed, GcRequest, VERSION_HEADER};
 use contd_core::inspect::Finding;
@@ -17,11 +17,14 @@ use semver::Version;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::output::json_line;
-use super::{Failure, Shared};
+use super::{Failure, Own, Shared};
 use crate::gc::{self, Extent};
 
 pub(super) async fn show(State(daemon): Shared) -> Json<DaemonInfo> {
-    let active_runs = daemon.active.lock().await.len();
+    let mut active_runs = 0;
+    for tenant in daemon.tenants.all() {
+        active_runs += tenant.active.lock().await.len();
+    }
     Json(DaemonInfo {
         pid: std::process::id(),
         socket: daemon.home.socket(),
@@ -47,17 +50,18 @@ pub(super) async fn examine(
 
 pub(super) async fn collect_garbage(
     State(daemon): Shared,
+    Extension(tenant): Own,
     Json(request): Json<GcRequest>,
 ) -> Result<Json<Freed>, Failure> {
     // In a task, as it must not be dropped half-way.
     let extent = if request.all { Extent::Everything } else { Extent::Copies };
     let collecting =
-        tokio::spawn(async move { gc::collect(&daemon, request.limits, extent).await });
+        tokio::spawn(async move { gc::collect(&daemon, &tenant, request.limits, extent).await });
     Ok(Json(collecting.await.map_err(Failure::unavailable)??))
 }
 
-pub(super) async fn progress(State(daemon): Shared) -> Body {
-    let updates = stream::unfold(daemon.progress.subscribe(), |mut updates| async {
+pub(super) async fn progress(State(daemon): Shared, Extension(tenant): Own) -> Body {
+    let updates = stream::unfold(tenant.progress.subscribe(), |mut updates| async {
         loop {
             match updates.recv().await {
                 Ok(progress) => return Some((json_line(&progress), updates)),

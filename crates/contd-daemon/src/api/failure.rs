@@ -27,6 +27,14 @@ impl Failure {
         Self::new(ErrorKind::Unavailable, error)
     }
 
+    pub(crate) fn locked(error: impl Display) -> Self {
+        Self::new(ErrorKind::Locked, error)
+    }
+
+    pub(crate) fn no_session() -> Self {
+        Self::locked("contd is locked; `contd account unlock NAME` unlocks it")
+    }
+
     pub(crate) fn leaving() -> Self {
         Self::new(ErrorKind::Leaving, "the daemon is leaving; try again")
     }
@@ -49,6 +57,7 @@ impl IntoResponse for Failure {
         let status = match self.0.kind {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Locked => StatusCode::UNAUTHORIZED,
             ErrorKind::Unavailable => StatusCode::INTERNAL_SERVER_ERROR,
             ErrorKind::Leaving => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
+use axum::{Extension, Json};
 use contd_core::api::{ImageInfo, ImageQuery, PullRequest, RegistriesRequest};
 use contd_core::redact::Redactor;
 use contd_runtime::images::registry_of;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{Failure, Shared};
+use super::{Failure, Own, Shared};
 
 pub(super) async fn list(State(daemon): Shared) -> Result<Json<Vec<ImageInfo>>, Failure> {
     Ok(Json(daemon.runtimes.embedded.images()?.list()?))
@@ -29,6 +29,7 @@ pub(super) async fn remove(
 
 pub(super) async fn pull(
     State(daemon): Shared,
+    Extension(tenant): Own,
     Json(request): Json<PullRequest>,
 ) -> Result<Json<ImageInfo>, Failure> {
     registry_of(&request.reference)?;
@@ -36,7 +37,7 @@ pub(super) async fn pull(
         .runtimes
         .embedded
         .images()?
-        .pull(&request.reference, &request.caller, daemon.progress_of(None, None))
+        .pull(&request.reference, &request.caller, tenant.progress_of(None, None))
         .await;
     let passwords = request.caller.logins.values().map(|login| login.password.as_str());
     pulled.map(Json).map_err(|error| {

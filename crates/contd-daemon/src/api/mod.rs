@@ -1,5 +1,6 @@
 //! The HTTP API, which `docs/api.md` describes.
 
+mod accounts;
 mod daemon;
 mod failure;
 mod images;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::serve::Listener;
 use tokio::net::unix::SocketAddr;
@@ -23,27 +25,42 @@ pub(crate) use failure::Failure;
 const MAX_JSON_BODY: usize = 32 << 20;
 
 type Shared = axum::extract::State<Arc<Daemon>>;
+type Own = axum::Extension<Arc<crate::tenant::Tenant>>;
 
 /// Takes connections until the daemon leaves, then finishes the answers under way.
 pub(crate) async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
+    let authorize = || from_fn_with_state(daemon.clone(), accounts::authorize);
     let routes = Router::new()
+        .route("/v1/workspaces", get(runs::workspaces))
         .route("/v1/runs", get(runs::list).post(runs::submit))
         .route("/v1/runs/{run}", get(runs::show))
+        .route("/v1/runs/{run}/graph", get(runs::graph))
         .route("/v1/runs/{run}/cancel", post(runs::cancel))
         .route("/v1/runs/{run}/artifacts", get(runs::artifact).post(runs::write_artifacts))
         .route("/v1/runs/{run}/events", get(output::events))
         .route("/v1/runs/{run}/output", get(output::output))
+        .route("/v1/runs/{run}/lines", get(output::lines))
+        .route("/v1/runs/{run}/matches", get(output::matches))
+        .route("/v1/changes", get(output::changes))
         .route("/v1/inspect", post(runs::inspect))
         .route("/v1/shell", post(shell::open))
         .route("/v1/gc", post(daemon::collect_garbage))
-        .route("/v1/doctor", post(daemon::examine))
+        .route("/v1/keys", post(accounts::keys))
         .route("/v1/images", get(images::list).delete(images::remove))
         .route("/v1/images/pull", post(images::pull))
         .route("/v1/images/load", post(images::load))
         .route("/v1/images/registries", post(images::registries))
-        .layer(axum::middleware::from_fn_with_state(daemon.clone(), daemon::admit))
+        .route_layer(authorize())
+        .route("/v1/doctor", post(daemon::examine))
+        .route(
+            "/v1/account",
+            get(accounts::status).post(accounts::set_secrets).delete(accounts::delete),
+        )
+        .route("/v1/session", post(accounts::sign_in).put(accounts::unlock))
+        .layer(from_fn_with_state(daemon.clone(), daemon::admit))
+        .route("/v1/lock", post(accounts::lock))
         .route("/v1/daemon", get(daemon::show).delete(daemon::stop))
-        .route("/v1/progress", get(daemon::progress))
+        .route("/v1/progress", get(daemon::progress).layer(authorize()))
         .layer(axum::middleware::map_response(failure::as_json))
         .layer(DefaultBodyLimit::max(MAX_JSON_BODY))
         .with_state(daemon.clone());

@@ -1,16 +1,22 @@
 //! Streams a run's journal. Readers are served from the store, so a slow one holds up no job.
 
+use std::time::Duration;
+
 use axum::body::Body;
+use axum::{Extension, Json};
 use bytes::Bytes;
-use contd_core::api::{Output, OutputHeader};
+use contd_core::api::{Lines, Matches, Output, OutputHeader};
 use contd_store::{Position, RunKey, Selection, Store};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::Failure;
 use super::runs::Target;
+use super::{Failure, Own, Shared};
 use crate::blocking;
+
+const MAX_LINES: u64 = 5000;
+const BETWEEN_CHANGES: Duration = Duration::from_millis(100);
 
 pub(super) async fn events(target: Target) -> Result<Body, Failure> {
     Ok(Reader::new(&target, Selection::Events, Vec::new()).into_body())
@@ -31,11 +37,50 @@ pub(super) async fn output(target: Target) -> Result<Body, Failure> {
     .await
 }
 
+pub(super) async fn lines(target: Target) -> Result<Json<Lines>, Failure> {
+    blocking(move || {
+        let Target { store, key, query } = &target;
+        let limit = query.limit.unwrap_or(MAX_LINES).min(MAX_LINES);
+        Ok(Json(store.log_lines(
+            *key,
+            log(&target, &store.job_names(*key)?)?,
+            query.from,
+            limit,
+        )?))
+    })
+    .await
+}
+
+pub(super) async fn matches(target: Target) -> Result<Json<Matches>, Failure> {
+    blocking(move || {
+        let Target { store, key, query } = &target;
+        let text = query
+            .text
+            .as_deref()
+            .filter(|text| (1..=1000).contains(&text.len()) && !text.contains('\n'));
+        let text =
+            text.ok_or_else(|| Failure::invalid("`text` must be one line of 1 to 1,000 bytes"))?;
+        Ok(Json(store.search_log(*key, log(&target, &store.job_names(*key)?)?, text)?))
+    })
+    .await
+}
+
+/// A line at once, and one after any run has changed.
+pub(super) async fn changes(daemon: Shared, Extension(tenant): Own) -> Body {
+    let mut changes = tenant.store.watch(None);
+    changes.mark_changed();
+    let lines = stream::unfold((changes, Duration::ZERO), |(mut changes, pause)| async move {
+        tokio::time::sleep(pause).await;
+        changes.changed().await.ok().map(|()| (json_line(&()), (changes, BETWEEN_CHANGES)))
+    });
+    Body::from_stream(lines.take_until(daemon.leaving.clone().cancelled_owned()))
+}
+
 fn log(target: &Target, names: &[String]) -> Result<Selection, Failure> {
     target.check_unexpired()?;
     let (job, query) = (target.job(names)?, &target.query);
     if query.service.is_none() && query.attempt.is_none() {
-        return Ok(Selection::Log { job, service: 0, attempt: None });
+        return Ok(Selection::Log { job, service: 0, attempt: None, stream: query.stream });
     }
     let (record, _) = target.store.job(contd_store::JobKey { run: target.key, job })?;
     let services: Vec<_> = record.services.iter().map(|service| service.name.as_str()).collect();
@@ -65,6 +110,7 @@ fn log(target: &Target, names: &[String]) -> Result<Selection, Failure> {
         job,
         service: query.service.as_ref().map_or(Ok(0), find)?,
         attempt: query.attempt,
+        stream: query.stream,
     })
 }
 
@@ -98,7 +144,7 @@ impl Reader {
         selection: Selection,
         names: Vec<String>,
     ) -> Self {
-        let (changes, position) = (store.watch(*key), Position::default());
+        let (changes, position) = (store.watch(Some(*key)), Position::default());
         Self {
             store: store.clone(),
             key: *key,

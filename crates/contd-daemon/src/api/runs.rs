@@ -1,20 +1,20 @@
 //! Requests about runs. Each names its workspace, and reaches no other's.
 
+use std::io::Read;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use contd_core::api::{RunQuery, RunRequest};
-use contd_core::record::{Artifact, Run, RunSummary, find_job};
+use axum::{Extension, Json};
+use contd_core::api::{RunQuery, RunRequest, WorkspaceInfo};
+use contd_core::record::{Artifact, Run, RunSummary, Waits, find_job};
 use contd_core::schedule::Stop;
 use contd_core::tree::{Content, Contents, Node};
 use contd_store::{RunKey, Store};
-use tokio_util::io::ReaderStream;
 
-use super::{Failure, Shared};
+use super::{Failure, Own, Shared};
 use crate::{Daemon, blocking, export, plan, submit};
 
 /// The run that a request is about.
@@ -33,9 +33,11 @@ impl FromRequestParts<Arc<Daemon>> for Target {
         let Query(query) = Query::<RunQuery>::try_from_uri(&parts.uri).map_err(Failure::invalid)?;
         let number = (run != "latest").then(|| run.parse()).transpose();
         let number = number.map_err(|_| Failure::invalid("a run is a number, or `latest`"))?;
-        let store = daemon.store.clone();
+        let Extension(tenant) =
+            Own::from_request_parts(parts, daemon).await.map_err(Failure::unavailable)?;
+        let store = tenant.store.clone();
         blocking(move || {
-            let workspace = plan::workspace(&query.workspace)?;
+            let workspace = known_as(&query.workspace)?;
             let key = store.find_run(&plan::shelf(&workspace, query.series), number)?.ok_or_else(
                 || {
                     Failure::not_found(match number {
@@ -56,6 +58,12 @@ impl FromRequestParts<Arc<Daemon>> for Target {
         })
         .await
     }
+}
+
+/// The history of a workspace outlives its directory.
+fn known_as(workspace: &std::path::Path) -> Result<std::path::PathBuf, Failure> {
+    let is_gone = workspace.is_absolute() && workspace.try_exists().is_ok_and(|exists| !exists);
+    if is_gone { Ok(workspace.to_owned()) } else { plan::workspace(workspace) }
 }
 
 impl Target {
@@ -88,43 +96,64 @@ impl Target {
 
 pub(super) async fn submit(
     State(daemon): Shared,
+    Extension(tenant): Own,
     Json(request): Json<RunRequest>,
 ) -> Result<(StatusCode, Json<Run>), Failure> {
-    Ok((StatusCode::CREATED, Json(submit::submit(daemon, request).await?)))
+    Ok((StatusCode::CREATED, Json(submit::submit(daemon, tenant, request).await?)))
 }
 
 pub(super) async fn inspect(
     State(daemon): Shared,
+    Extension(tenant): Own,
     Json(request): Json<RunRequest>,
 ) -> Result<Json<contd_core::inspect::Inspection>, Failure> {
-    crate::inspect::inspect(daemon, request).await.map(Json)
+    crate::inspect::inspect(daemon, tenant, request).await.map(Json)
 }
 
 pub(super) async fn list(
-    State(daemon): Shared,
+    Extension(tenant): Own,
     Query(query): Query<RunQuery>,
 ) -> Result<Json<Vec<RunSummary>>, Failure> {
     blocking(move || {
-        Ok(Json(daemon.store.list_runs(
-            &plan::shelf(&plan::workspace(&query.workspace)?, query.series),
-            query.limit,
-        )?))
+        let shelf = plan::shelf(&known_as(&query.workspace)?, query.series);
+        Ok(Json(tenant.store.list_runs(&shelf, query.before, query.limit)?))
     })
     .await
 }
 
+pub(super) async fn workspaces(
+    Extension(tenant): Own,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<Vec<WorkspaceInfo>>, Failure> {
+    blocking(move || {
+        let paths = tenant.store.workspaces()?.into_iter().filter(|path| plan::is_workspace(path));
+        let describe = |path: std::path::PathBuf| {
+            Ok(WorkspaceInfo {
+                runs: tenant.store.list_runs(&path, None, query.limit.or(Some(1)))?,
+                path,
+            })
+        };
+        paths.map(describe).collect::<Result<_, _>>().map(Json)
+    })
+    .await
+}
+
+pub(super) async fn graph(target: Target) -> Result<Json<Waits>, Failure> {
+    Ok(Json(blocking(move || target.store.graph(target.key)).await?))
+}
+
 pub(super) async fn show(target: Target) -> Result<Json<Run>, Failure> {
     let (store, key) = (&target.store, target.key);
-    let mut changes = store.watch(key);
+    let mut changes = store.watch(Some(key));
     while target.query.follow && !store.has_ended(key, None)? {
         changes.changed().await.map_err(Failure::unavailable)?;
     }
     target.record().await
 }
 
-pub(super) async fn cancel(State(daemon): Shared, target: Target) -> Result<Json<Run>, Failure> {
+pub(super) async fn cancel(Extension(tenant): Own, target: Target) -> Result<Json<Run>, Failure> {
     let stop = if target.query.kill { Stop::Kill } else { Stop::Cancel };
-    crate::dispatcher::cancel(daemon, target.key, stop).await?;
+    crate::dispatcher::cancel(tenant, target.key, stop).await?;
     target.record().await
 }
 
@@ -139,13 +168,23 @@ pub(super) async fn artifact(target: Target) -> Result<Body, Failure> {
             _ => Err(Failure::not_found(format!("the job kept no file `{wanted}`"))),
         }
     });
-    Ok(match content.await? {
-        Content::Bytes(bytes) => Body::from(bytes),
-        Content::File(file) => Body::from_stream(ReaderStream::with_capacity(
-            tokio::fs::File::from_std(file),
-            256 << 10,
-        )),
-    })
+    let mut source: Box<dyn Read + Send> = match content.await? {
+        Content::Bytes(bytes) => return Ok(Body::from(bytes)),
+        Content::File(file) => Box::new(file),
+        Content::Stream(stream) => stream,
+    };
+    let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
+    tokio::task::spawn_blocking(move || {
+        loop {
+            let mut chunk = Vec::with_capacity(256 << 10);
+            let read = source.by_ref().take(chunk.capacity() as u64).read_to_end(&mut chunk);
+            let is_last = !matches!(read, Ok(1..));
+            if sender.blocking_send(read.map(|_| chunk)).is_err() || is_last {
+                return;
+            }
+        }
+    });
+    Ok(Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context))))
 }
 
 pub(super) async fn write_artifacts(target: Target) -> Result<Json<()>, Failure> {

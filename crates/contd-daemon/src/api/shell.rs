@@ -2,6 +2,7 @@
 
 use std::io;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use contd_core::record::Stream;
@@ -11,10 +12,14 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use tokio_util::io::StreamReader;
 
-use super::{Failure, MAX_JSON_BODY, Shared};
+use super::{Failure, MAX_JSON_BODY, Own, Shared};
 use crate::shell;
 
-pub(super) async fn open(State(daemon): Shared, body: Body) -> Result<Body, Failure> {
+pub(super) async fn open(
+    State(daemon): Shared,
+    Extension(tenant): Own,
+    body: Body,
+) -> Result<Body, Failure> {
     let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_JSON_BODY).new_codec();
     let mut frames = FramedRead::new(
         StreamReader::new(body.into_data_stream().map_err(io::Error::other)),
@@ -23,7 +28,7 @@ pub(super) async fn open(State(daemon): Shared, body: Body) -> Result<Body, Fail
     let first = frames.try_next().await.map_err(Failure::invalid)?.unwrap_or_default();
     let mut opening: Opening = rmp_serde::from_slice(&first).map_err(Failure::invalid)?;
     let target = std::mem::replace(&mut opening.target, Target::Job(Box::default()));
-    let (parked, note) = shell::open(daemon.clone(), target).await?;
+    let (parked, note) = shell::open(daemon.clone(), tenant, target).await?;
     let typed = frames.scan((), |(), frame| {
         future::ready(frame.ok().and_then(|frame| rmp_serde::from_slice(&frame).ok()))
     });

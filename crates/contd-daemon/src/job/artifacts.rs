@@ -23,7 +23,7 @@ pub(super) fn keep(
     has_passed: bool,
     is_stopped: &dyn Fn() -> bool,
 ) -> Result<(Vec<Artifact>, Option<Error>)> {
-    let (job, store) = (&run.pipeline.jobs[job], &run.daemon.store);
+    let (job, store) = (&run.pipeline.jobs[job], &run.tenant.store);
     let mut collector = Collector {
         run,
         rules: &job.artifacts,

@@ -79,7 +79,7 @@ fn with_artifacts(
     Some(Files {
         workspace: Arc::new(tree.overlaid(makers.iter().map(|(_, kept)| &kept.in_workspace))),
         artifacts: Arc::new(Tree::new(entries)),
-        contents: Arc::new(Either { snapshot, store: run.daemon.store.clone(), stored }),
+        contents: Arc::new(Either { snapshot, store: run.tenant.store.clone(), stored }),
     })
 }
 
@@ -100,7 +100,7 @@ fn warn_of_conflicts(run: &Plan, key: RunKey, makers: &[(usize, &Kept)]) {
                     "jobs `{earlier}` and `{later}` both made {path}, with different contents; /workspace gets \
                      that of `{later}`, and /artifacts has both"
                 );
-                drop(run.daemon.store.add_warning(key, run.environment.redactor.text(&message)));
+                drop(run.tenant.store.add_warning(key, run.environment.redactor.text(&message)));
             }
         }
     }

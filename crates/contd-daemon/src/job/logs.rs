@@ -53,7 +53,7 @@ pub(super) struct TooLong(bytesize::ByteSize);
 
 /// Returns when both pipes have ended and all is on disk.
 pub(super) async fn store(Log { run, job, attempt, service }: Log, streams: Streams) -> Result<()> {
-    let mut writer = run.daemon.store.log_writer(
+    let mut writer = run.tenant.store.log_writer(
         contd_store::JobKey { run: run.key, job: job as u32 },
         attempt,
         service,

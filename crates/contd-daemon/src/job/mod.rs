@@ -73,7 +73,7 @@ pub(crate) async fn execute(
     }
     // Not waiting lets it share a sync with the next start. If it fails, the job is still open
     // when the run ends, and both then read as interrupted.
-    drop(run.daemon.store.update_job(run.key, index as u32, record, artifacts));
+    drop(run.tenant.store.update_job(run.key, index as u32, record, artifacts));
     ingredients
         .filter(|_| state == JobState::Passed)
         .into_iter()
@@ -87,7 +87,7 @@ impl Execution<'_> {
     }
 
     fn save(&self) -> Commit<()> {
-        self.run.daemon.store.update_job(
+        self.run.tenant.store.update_job(
             self.run.key,
             self.index as u32,
             self.record.clone(),

@@ -109,13 +109,13 @@ impl Ingredients {
 
     pub(super) fn offer(self, run: &RunContext, job: JobKey) {
         let remembered = Remembered { run: job.run.number, parts: self.brief() };
-        drop(run.daemon.store.add_result(self.key(), job, self.name, remembered));
+        drop(run.tenant.store.add_result(self.key(), job, self.name, remembered));
     }
 
     /// It blocks.
     fn explain_miss(&self, run: &RunContext) -> Result<String> {
         let Some(Remembered { run: number, parts: old }) =
-            run.daemon.store.ingredients(&self.name)?
+            run.tenant.store.ingredients(&self.name)?
         else {
             return Ok("it has not passed before".to_owned());
         };
@@ -168,7 +168,7 @@ impl Execution<'_> {
             }
             let ingredients =
                 Ingredients::new(self, container, &run.view(container).await?, &images);
-            if let Some(found) = run.daemon.store.find_result(&ingredients.key())? {
+            if let Some(found) = run.tenant.store.find_result(&ingredients.key())? {
                 return Ok(Some(found));
             }
             let run = run.clone();
@@ -182,7 +182,7 @@ impl Execution<'_> {
         let (run, index, key) = (self.run.clone(), self.index, self.key());
         run.ahead.forgo(index);
         let (old, artifacts) = blocking(move || {
-            let (store, job) = (&run.daemon.store, &run.pipeline.jobs[index]);
+            let (store, job) = (&run.tenant.store, &run.pipeline.jobs[index]);
             let (old, artifacts) = store.job(result)?;
             if export::is_wanted_by(job) {
                 export::export(&run.workspace, run.key.number, job, &artifacts, store)

@@ -13,7 +13,7 @@ use crate::job::Kept;
 impl Plan {
     /// Without a number, the latest. It blocks.
     pub(crate) fn earlier(&self, number: Option<u64>) -> Result<(RunKey, Run), Failure> {
-        let store = &self.daemon.store;
+        let store = &self.tenant.store;
         let key = store
             .find_run(&self.workspace, number)?
             .ok_or_else(|| Failure::not_found("there is no such run; `contd runs` lists them"))?;
@@ -117,10 +117,10 @@ impl Plan {
     /// the names of those that should have some and do not. It blocks.
     pub(crate) fn borrow_artifacts(&self) -> Result<Vec<&str>, Failure> {
         const RUNS_SEARCHED: u64 = 50;
-        let store = &self.daemon.store;
+        let store = &self.tenant.store;
         let mut lacking = self.pipeline.graph.dependencies(self.chosen());
         lacking.retain(|&index| !self.pipeline.jobs[index].artifacts.is_empty());
-        for summary in store.list_runs(&self.workspace, Some(RUNS_SEARCHED))? {
+        for summary in store.list_runs(&self.workspace, None, Some(RUNS_SEARCHED))? {
             if lacking.is_empty() {
                 break;
             }

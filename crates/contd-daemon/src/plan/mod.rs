@@ -16,14 +16,17 @@ use contd_runtime::{CacheSpec, Fetch, Runtime, Spec};
 use contd_store::JobKey;
 use tokio::sync::OwnedRwLockReadGuard;
 
+use crate::activity::Busy;
 use crate::api::Failure;
 use crate::environment::Environment;
 use crate::job::Kept;
+use crate::tenant::Tenant;
 use crate::{Daemon, blocking, export, slots};
 pub(crate) use sources::{Sources, View};
 
 pub(crate) struct Plan {
     pub daemon: Arc<Daemon>,
+    pub tenant: Arc<Tenant>,
     pub submitted: SystemTime,
     pub workspace: PathBuf,
     pub series: Series,
@@ -41,9 +44,11 @@ pub(crate) struct Plan {
     pub subjects: Vec<JobKey>,
     /// For each job that has ended with artifacts, those.
     pub kept: Vec<OnceLock<Kept>>,
-    /// Keeps the garbage collector away.
-    _in_use: OwnedRwLockReadGuard<()>,
+    /// Keeps the garbage collector away, and its account open.
+    _in_use: InUse,
 }
+
+type InUse = (OwnedRwLockReadGuard<()>, Busy);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Switches {
@@ -79,24 +84,33 @@ pub(crate) fn shelf(workspace: &Path, series: Series) -> PathBuf {
     }
 }
 
+/// Whether it is the name of a workspace, and not of another [`shelf`].
+pub(crate) fn is_workspace(shelf: &Path) -> bool {
+    !shelf.as_os_str().as_encoded_bytes().contains(&0)
+}
+
 impl Plan {
     /// Whatever can be refused is refused here.
     pub(crate) async fn new(
         daemon: Arc<Daemon>,
+        tenant: Arc<Tenant>,
         request: RunRequest,
         purpose: Purpose,
     ) -> Result<Self, Failure> {
-        let (threads, in_use) =
-            (tokio::runtime::Handle::current(), daemon.in_use.clone().read_owned().await);
-        blocking(move || Self::prepare(daemon, request, purpose, &threads, in_use)).await
+        let (threads, in_use) = (
+            tokio::runtime::Handle::current(),
+            (daemon.in_use.clone().read_owned().await, tenant.activity.begin()),
+        );
+        blocking(move || Self::prepare(daemon, tenant, request, purpose, &threads, in_use)).await
     }
 
     fn prepare(
         daemon: Arc<Daemon>,
+        tenant: Arc<Tenant>,
         mut request: RunRequest,
         purpose: Purpose,
         threads: &tokio::runtime::Handle,
-        in_use: OwnedRwLockReadGuard<()>,
+        in_use: InUse,
     ) -> Result<Self, Failure> {
         let submitted = SystemTime::now();
         request.workspace = workspace(&request.workspace)?;
@@ -106,7 +120,10 @@ impl Plan {
         if purpose != Purpose::Run {
             pipeline.keep_to_one(&request.select).map_err(Failure::invalid)?;
         }
-        let environment = Environment::new(&pipeline, &mut request, purpose, daemon.store.salt())
+        if tenant.store.is_sealed() && pipeline.ai_jobs().next().is_some() {
+            request.caller.keys.extend(tenant.store.provider_keys(&request.caller.config)?);
+        }
+        let environment = Environment::new(&pipeline, &mut request, purpose, tenant.store.salt())
             .map_err(Failure::invalid)?;
         check(&pipeline, &request, purpose)?;
         let runtimes = threads.block_on(daemon.runtimes.choose(
@@ -114,14 +131,15 @@ impl Plan {
             request.runtime,
             &request.caller,
         ))?;
-        let sources = Sources::take(&daemon, &pipeline, &request).map_err(|error| {
-            let message = environment.redactor.text(&format!("{error:#}"));
-            if let Some(contd_source::Error::Cache(_)) = error.downcast_ref() {
-                Failure::unavailable(message)
-            } else {
-                Failure::invalid(message)
-            }
-        })?;
+        let sources =
+            Sources::take(&daemon.home, &tenant, &pipeline, &request).map_err(|error| {
+                let message = environment.redactor.text(&format!("{error:#}"));
+                if let Some(contd_source::Error::Cache(_)) = error.downcast_ref() {
+                    Failure::unavailable(message)
+                } else {
+                    Failure::invalid(message)
+                }
+            })?;
         let options = RunOptions {
             file: request.file.take(),
             select: std::mem::take(&mut request.select),
@@ -129,9 +147,10 @@ impl Plan {
             secret_file: request.secret_file.take(),
             runtime: request.runtime,
             parallelism: request.parallelism,
+            explains: request.explains.as_ref().map(|subject| subject.run),
         };
         let mut plan = Self {
-            series: if request.explains.is_some() { Series::Explanations } else { Series::Runs },
+            series: request.series(),
             switches: Switches {
                 fetch: if request.pull { Fetch::UnlessSince(submitted) } else { Fetch::IfMissing },
                 may_reuse: !request.no_reuse,
@@ -146,6 +165,7 @@ impl Plan {
             caller: request.caller,
             _in_use: in_use,
             daemon,
+            tenant,
             submitted,
             options,
             pipeline,
@@ -184,7 +204,11 @@ impl Plan {
     ) -> Spec<'a> {
         let jobs = &self.pipeline.jobs;
         let makes_artifacts = |job: &Job| !job.artifacts.is_empty() || job.ai().is_some();
-        let cache = CacheSpec { job: &jobs[index].name, dirs: &container.cache };
+        let cache = CacheSpec {
+            among: &self.tenant.caches,
+            job: &jobs[index].name,
+            dirs: &container.cache,
+        };
         Spec {
             workspace: &self.workspace,
             source: match (&container.remote, container.inputs.first()) {
@@ -215,7 +239,7 @@ impl Plan {
             services: &container.services,
             joins: None,
             caller: &self.caller,
-            progress: self.daemon.progress_of(Some(&self.workspace), Some(&jobs[index].name)),
+            progress: self.tenant.progress_of(Some(&self.workspace), Some(&jobs[index].name)),
         }
     }
 }

@@ -9,11 +9,13 @@ use contd_core::api::RunRequest;
 use contd_core::pipeline::{ArtifactRule, Container, Pipeline, Remote};
 use contd_core::tree::Tree;
 use contd_core::{Digest, lock};
+use contd_fs::Home;
 use contd_source::{Changed, Fetched, Snapshot};
 use tokio::sync::OnceCell;
 
 use super::Plan;
-use crate::{Daemon, blocking};
+use crate::blocking;
+use crate::tenant::Tenant;
 
 pub(crate) struct Sources {
     own: Source,
@@ -44,8 +46,13 @@ pub(crate) struct View {
 
 impl Sources {
     /// It blocks.
-    pub(super) fn take(daemon: &Daemon, pipeline: &Pipeline, run: &RunRequest) -> Result<Self> {
-        let own = [&daemon.home.state, &daemon.home.cache, &daemon.home.config_file];
+    pub(super) fn take(
+        home: &Home,
+        tenant: &Tenant,
+        pipeline: &Pipeline,
+        run: &RunRequest,
+    ) -> Result<Self> {
+        let own = [&home.state, &home.cache, &home.config_file];
         let excluded: Vec<_> = own
             .into_iter()
             .chain(&run.secret_file)
@@ -56,9 +63,9 @@ impl Sources {
             excluded: &excluded,
             size_limit: run.caller.config.limits.snapshot,
             env: &run.caller.env,
-            progress: &*daemon.progress_of(Some(&run.workspace), None),
+            progress: &*tenant.progress_of(Some(&run.workspace), None),
         };
-        let own = Source::take(daemon, &request, None, wants_history(pipeline, None))?;
+        let own = Source::take(tenant, &request, None, wants_history(pipeline, None))?;
         let mut changes = HashMap::new();
         for source in
             pipeline.ai_jobs().flat_map(|ai| &ai.sources).filter(|source| source.remote.is_none())
@@ -115,8 +122,8 @@ impl Plan {
     async fn source(&self, remote: Option<&Remote>) -> Result<&Source> {
         let Some(remote) = remote else { return Ok(&self.sources.own) };
         let fetch = async {
-            let (daemon, env) = (self.daemon.clone(), self.caller.env.clone());
-            let fetched = daemon.remotes.fetch(remote, &self.workspace, &env).await?;
+            let (tenant, env) = (self.tenant.clone(), self.caller.env.clone());
+            let fetched = tenant.remotes.fetch(remote, &self.workspace, &env).await?;
             let (size_limit, with_history) =
                 (self.caller.config.limits.snapshot, wants_history(&self.pipeline, Some(remote)));
             let taken = blocking(move || {
@@ -127,7 +134,7 @@ impl Plan {
                     env: &env,
                     progress: &|_, _| {},
                 };
-                Source::take(&daemon, &request, Some(&fetched), with_history)
+                Source::take(&tenant, &request, Some(&fetched), with_history)
             });
             taken.await
         };
@@ -137,17 +144,17 @@ impl Plan {
 
 impl Source {
     fn take(
-        daemon: &Daemon,
+        tenant: &Tenant,
         request: &contd_source::Request<'_>,
         fetched: Option<&Fetched>,
         with_history: bool,
     ) -> Result<Self, contd_source::Error> {
-        let mut snapshot = daemon.sources.snapshot(request)?;
+        let mut snapshot = tenant.sources.snapshot(request)?;
         if let Some(fetched) = fetched {
             snapshot = snapshot.of(fetched);
         }
         let with_history = with_history
-            .then(|| daemon.sources.add_history(request, &snapshot, fetched.is_some()))
+            .then(|| tenant.sources.add_history(request, &snapshot, fetched.is_some()))
             .transpose()?;
         Ok(Self { snapshot, with_history, parts: Mutex::default() })
     }

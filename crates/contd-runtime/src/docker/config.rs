@@ -1,6 +1,6 @@
 //! A profile, in the engine's terms. It holds none of the job's variables, and no path of the host.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
@@ -39,14 +39,14 @@ pub(super) fn volume(home: &str, name: &str, target: &str, read_only: bool) -> M
 }
 
 /// All that decides a container.
+#[derive(Clone, PartialEq)]
 pub(super) struct Plan {
-    pub name: String,
     pub home: String,
     /// All that the engine has, if that is too few for its own privileged mode.
     pub engine_capabilities: Option<CapabilitySet>,
     pub image_id: String,
     /// The image's `VOLUME`s.
-    pub image_volumes: Vec<String>,
+    pub image_volumes: BTreeSet<String>,
     pub confinement: Confinement,
     pub gets_artifacts: bool,
     pub cache: Option<super::volumes::Names>,
@@ -60,17 +60,20 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Each directory that the agent fills and the job may only read, with its volume.
-    pub(super) fn sealed(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let dirs = [
-            self.confinement.is_restricted().then_some(WORKSPACE),
-            self.gets_artifacts.then_some("/artifacts"),
-        ];
-        dirs.into_iter().flatten().map(|dir| (dir, format!("{}-{}", self.name, &dir[1..])))
+    /// Each directory that the agent fills and the job may only read.
+    fn sealed(&self) -> impl Iterator<Item = &'static str> {
+        let workspace = self.confinement.is_restricted().then_some(WORKSPACE);
+        workspace.into_iter().chain(self.gets_artifacts.then_some("/artifacts"))
+    }
+
+    /// For each of those, the volume that the container `name` has there.
+    pub(super) fn volumes(&self, name: &str) -> Vec<String> {
+        self.sealed().map(|dir| format!("{name}-{}", &dir[1..])).collect()
     }
 
     pub(super) fn body(
         &self,
+        name: &str,
         agent_volume: &str,
         agent_command: Vec<String>,
     ) -> ContainerCreateBody {
@@ -101,17 +104,17 @@ impl Plan {
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             labels: labels(&self.home),
-            host_config: Some(self.host_config(agent_volume)),
+            host_config: Some(self.host_config(name, agent_volume)),
             ..Default::default()
         }
     }
 
-    fn host_config(&self, agent_volume: &str) -> HostConfig {
+    fn host_config(&self, name: &str, agent_volume: &str) -> HostConfig {
         let Confinement { profile, network, resources } = self.confinement;
         let volume =
             |name: &str, target: &str, read_only| volume(&self.home, name, target, read_only);
         let mut mounts = vec![volume(agent_volume, &agent_dir(), true)];
-        for (dir, name) in self.sealed() {
+        for (dir, name) in self.sealed().zip(self.volumes(name)) {
             mounts.extend([
                 volume(&name, dir, true),
                 volume(&name, &format!("{PRIVATE_DIR}{dir}"), false),
@@ -193,7 +196,7 @@ impl Plan {
             // The engine would make each a writable volume with no bound.
             empty.extend(self.image_volumes.iter().map(|path| path.trim_end_matches('/')));
         }
-        empty.retain(|&path| self.sealed().all(|(dir, _)| dir != path));
+        empty.retain(|&path| self.sealed().all(|dir| dir != path));
         tmpfs.extend(empty.into_iter().map(|path| (path.to_owned(), "ro,mode=755".to_owned())));
         if let Some(bounds) = self.confinement.bounds() {
             tmpfs.insert("/tmp".to_owned(), format!("rw,exec,nosuid,nodev,size={}", bounds.tmp));

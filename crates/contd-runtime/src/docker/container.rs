@@ -15,17 +15,16 @@ use futures_util::{TryStreamExt, future};
 use rustix::thread::CapabilitySet;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::config::{self, Plan};
+use super::config;
 use super::engine::{Engine, said};
+use super::launch::{Launcher, Recipe};
 use super::objects::{Keeper, Owned, new_name};
 use crate::agent::{Link, Program};
 use crate::cache::CacheLease;
-use crate::init::{Identity, Setup};
+use crate::init::Identity;
 use crate::{
     Command, Control, Exit, Facts, Files, Probed, Sandbox, Streams, Visitor, blocking, lock,
 };
-
-const LONGEST_RETIREMENT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// A volume with the agent's program, which all of one daemon's containers mount.
 #[derive(Clone)]
@@ -100,20 +99,17 @@ fn machine_capabilities() -> Option<CapabilitySet> {
 impl Container {
     pub(super) async fn launch(
         keeper: &Keeper,
-        engine: &Arc<Engine>,
-        plan: Plan,
+        mut recipe: Recipe,
         agent: Agent,
-        setup: Setup,
     ) -> Result<(Self, Identity)> {
-        match Self::start(keeper, engine, &plan, agent.clone(), setup.clone()).await {
+        match Self::start(keeper, &recipe, agent.clone()).await {
             // An engine that is itself confined, as in hosted CI, asks for capabilities that it lacks.
             Err(error)
-                if plan.confinement.profile == Profile::Privileged
+                if recipe.plan.confinement.profile == Profile::Privileged
                     && error.to_string().contains("unable to apply caps") =>
             {
-                let plan =
-                    Plan { name: new_name()?, engine_capabilities: machine_capabilities(), ..plan };
-                Self::start(keeper, engine, &plan, agent, setup).await
+                recipe.plan.engine_capabilities = machine_capabilities();
+                Self::start(keeper, &recipe, agent).await
             }
             started => started,
         }
@@ -121,15 +117,13 @@ impl Container {
 
     async fn start(
         keeper: &Keeper,
-        engine: &Arc<Engine>,
-        plan: &Plan,
+        Recipe { engine, plan, setup }: &Recipe,
         agent: Agent,
-        setup: Setup,
     ) -> Result<(Self, Identity)> {
-        let volumes: Vec<_> = plan.sealed().map(|(_, volume)| volume).collect();
-        let mut owned = keeper.own(engine, Some(&plan.name), &volumes).await?;
+        let name = new_name()?;
+        let mut owned = keeper.own(engine, Some(&name), &plan.volumes(&name)).await?;
         owned.holding = Some(agent.owned);
-        create(engine, &plan.name, plan.body(&agent.volume, agent.command)).await?;
+        create(engine, &name, plan.body(&name, &agent.volume, agent.command)).await?;
 
         let options = AttachContainerOptions {
             stdin: true,
@@ -138,8 +132,7 @@ impl Container {
             stream: true,
             ..Default::default()
         };
-        let attached =
-            engine.client.attach_container(&plan.name, Some(options)).await.map_err(said)?;
+        let attached = engine.client.attach_container(&name, Some(options)).await.map_err(said)?;
         // Only the loader writes to stderr, if the agent cannot start.
         let complaint = Arc::new(Mutex::new(String::new()));
         let heard = complaint.clone();
@@ -153,21 +146,23 @@ impl Container {
             })
         });
         let mut link = Link::new(attached.input, StreamReader::new(stdout));
-        engine.client.start_container(&plan.name, None).await.map_err(said)?;
-        let identity = link.set_up(setup).await.map_err(|error| match lock(&complaint).trim() {
-            "" => error,
-            complaint => error.context(complaint.to_owned()),
-        })?;
-        Ok((Self { name: plan.name.clone(), link, _owned: owned }, identity))
+        engine.client.start_container(&name, None).await.map_err(said)?;
+        let identity =
+            link.set_up(setup.clone()).await.map_err(|error| match lock(&complaint).trim() {
+                "" => error,
+                complaint => error.context(complaint.to_owned()),
+            })?;
+        Ok((Self { name, link, _owned: owned }, identity))
     }
 }
 
 pub(super) struct DockerSandbox {
     pub container: Container,
-    pub keeper: Keeper,
-    pub engine: Arc<Engine>,
-    /// The image's name, and its id when the container was made.
-    pub image: (String, String),
+    pub launcher: Arc<Launcher>,
+    pub recipe: Recipe,
+    /// The image's name.
+    pub image: String,
+    pub was_stopped: bool,
     pub facts: Facts,
     pub cache: Option<CacheLease>,
 }
@@ -179,8 +174,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn is_current(&mut self) -> bool {
-        let (name, id) = &self.image;
-        let image = self.engine.image(name).await.ok().flatten();
+        let id = &self.recipe.plan.image_id;
+        let image = self.recipe.engine.image(&self.image).await.ok().flatten();
         self.container.link.is_alive() && image.is_some_and(|image| image.id.as_ref() == Some(id))
     }
 
@@ -193,6 +188,7 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn control(&mut self, control: Control) -> Result<()> {
+        self.was_stopped |= matches!(control, Control::Terminate | Control::Kill);
         self.container.link.control(control).await
     }
 
@@ -204,18 +200,10 @@ impl Sandbox for DockerSandbox {
         if self.cache.is_some() { self.container.link.save_cache().await } else { Ok(()) }
     }
 
-    /// Ending a container costs the engine much of what starting one does, so it waits for the
-    /// launches that later jobs are waiting for.
     fn retire(self: Box<Self>) {
-        let Self { container, keeper, cache: None, .. } = *self else { return };
-        let mut launches = keeper.launches.subscribe();
-        keeper.chores.spawn(async move {
-            drop(
-                tokio::time::timeout(LONGEST_RETIREMENT, launches.wait_for(|&count| count == 0))
-                    .await,
-            );
-            drop(container);
-        });
+        if let Self { container, launcher, recipe, was_stopped, cache: None, .. } = *self {
+            launcher.retire(container, (!was_stopped).then_some(recipe));
+        }
     }
 
     async fn wait(&mut self) -> Result<Exit> {

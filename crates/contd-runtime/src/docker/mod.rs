@@ -6,6 +6,7 @@
 mod config;
 mod container;
 mod engine;
+mod launch;
 mod objects;
 mod pull;
 mod volumes;
@@ -26,12 +27,13 @@ use tokio_util::task::TaskTracker;
 
 use crate::images::{self, ARCHITECTURE, BadInput};
 use crate::init::Setup;
-use crate::{Caches, Entrypoint, Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec, lock};
+use crate::{Entrypoint, Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec, lock};
 use config::Plan;
-use container::{Agent, Container, DockerSandbox};
+use container::DockerSandbox;
 use contd_core::Digest;
 use engine::Engine;
 pub use engine::Engines;
+use launch::{Launcher, Recipe};
 use objects::Keeper;
 pub use objects::Ledger;
 
@@ -40,10 +42,7 @@ type LastPull = Arc<tokio::sync::Mutex<Option<SystemTime>>>;
 
 pub struct Docker {
     engines: Arc<Engines>,
-    caches: Arc<Caches>,
-    keeper: Keeper,
-    /// By the engine's socket.
-    agents: Arc<tokio::sync::Mutex<HashMap<PathBuf, Agent>>>,
+    launcher: Arc<Launcher>,
     /// By the engine's socket and the image's name.
     pulls: Mutex<HashMap<(PathBuf, String), LastPull>>,
 }
@@ -53,18 +52,13 @@ impl Docker {
     pub fn new(
         home: &contd_fs::Home,
         engines: Arc<Engines>,
-        caches: Arc<Caches>,
+
         ledger: Arc<dyn Ledger>,
         leftovers: Vec<EngineObject>,
     ) -> Self {
-        let keeper = Keeper {
-            home: home.id(),
-            ledger,
-            chores: TaskTracker::new(),
-            launches: Default::default(),
-        };
+        let keeper = Keeper { home: home.id(), ledger, chores: TaskTracker::new() };
         keeper.recover(engines.clone(), leftovers);
-        Self { engines, caches, keeper, agents: Arc::default(), pulls: Mutex::default() }
+        Self { engines, launcher: Launcher::new(keeper), pulls: Mutex::default() }
     }
 
     pub async fn has_image(&self, engine: &api::Engine, reference: &str) -> bool {
@@ -73,11 +67,8 @@ impl Docker {
 
     /// Removes all that contd keeps in any engine and no job uses, and returns when it is gone.
     pub async fn let_go(&self) {
-        self.keeper.chores.close();
-        self.keeper.chores.wait().await;
-        self.agents.lock().await.clear();
+        self.launcher.let_go().await;
         self.engines.forget();
-        self.keeper.chores.wait().await;
     }
 
     async fn resolve(&self, engine: &Engine, spec: &Spec<'_>) -> Result<ImageInspect> {
@@ -167,16 +158,15 @@ impl Runtime for Docker {
         );
         let (image_digest, id) =
             (digest_of(&image), image.id.context("the engine gave the image no id")?);
-        let cache = self.caches.lease(self.kind(), &spec, Some(&id)).await?;
+        let cache = crate::cache::lease(self.kind(), &spec, Some(&id)).await?;
         let process = image.config.unwrap_or_default();
         let env = images::variables(process.env.iter().flatten());
         let setup = Setup::new(&spec, &process.user.unwrap_or_default(), env.get("HOME").cloned());
         let plan = Plan {
-            name: objects::new_name()?,
-            home: self.keeper.home.clone(),
+            home: self.launcher.keeper.home.clone(),
             engine_capabilities: None,
-            image_id: id.clone(),
-            image_volumes: process.volumes.unwrap_or_default(),
+            image_id: id,
+            image_volumes: process.volumes.into_iter().flatten().collect(),
             confinement: spec.confinement,
             gets_artifacts: spec.gets_artifacts,
             cache: cache.as_ref().map(|lease| volumes::of(lease, &engine.socket)).transpose()?,
@@ -191,28 +181,8 @@ impl Runtime for Docker {
             is_cgroup_v2: engine.info().await?.cgroup_version
                 == Some(SystemInfoCgroupVersionEnum::_2),
         };
-        // In a task of its own: a request that is dropped half-way may still take effect, and do
-        // so after its container was found missing and forgotten.
-        let (keeper, agents, target) = (self.keeper.clone(), self.agents.clone(), engine.clone());
-        let launch = self.keeper.chores.spawn(async move {
-            let mut agents = agents.lock().await;
-            // `docker volume prune` may have taken it.
-            let agent = match agents.get(&target.socket) {
-                Some(agent) if target.client.inspect_volume(&agent.volume).await.is_ok() => {
-                    agent.clone()
-                }
-                _ => Agent::install(&keeper, &target, &plan.image_id)
-                    .await
-                    .context("cannot copy contd into the engine")?,
-            };
-            agents.insert(target.socket.clone(), agent.clone());
-            drop(agents);
-            keeper.launches.send_modify(|count| *count += 1);
-            let launched = Container::launch(&keeper, &target, plan, agent, setup).await;
-            keeper.launches.send_modify(|count| *count -= 1);
-            launched
-        });
-        let (container, identity) = launch.await??;
+        let recipe = Recipe { engine, plan, setup };
+        let (container, identity) = self.launcher.launch(&recipe).await?;
         let entrypoint = Entrypoint {
             program: process.entrypoint.unwrap_or_default(),
             arguments: process.cmd.unwrap_or_default(),
@@ -222,9 +192,10 @@ impl Runtime for Docker {
         let facts = Facts { image_digest, entrypoint, network, ..Facts::new(env, &identity) };
         Ok(Box::new(DockerSandbox {
             container,
-            keeper: self.keeper.clone(),
-            engine,
-            image: (spec.image.to_owned(), id),
+            launcher: self.launcher.clone(),
+            recipe,
+            image: spec.image.to_owned(),
+            was_stopped: false,
             facts,
             cache,
         }))

@@ -30,8 +30,6 @@ pub(super) struct Keeper {
     pub ledger: Arc<dyn Ledger>,
     /// Work that a shutdown waits for.
     pub chores: TaskTracker,
-    /// How many containers are being launched.
-    pub launches: tokio::sync::watch::Sender<usize>,
 }
 
 /// Removed in the background when dropped.

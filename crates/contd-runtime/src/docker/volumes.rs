@@ -50,8 +50,8 @@ impl super::Docker {
             names.map(|name| EngineObject { socket: socket.clone(), is_volume: true, name })
         };
         let objects: Vec<_> = recorded(cache).into_iter().flat_map(object).collect();
-        self.keeper.ledger.add(objects.clone()).await?;
-        self.keeper.recover(self.engines.clone(), objects);
+        self.launcher.keeper.ledger.add(objects.clone()).await?;
+        self.launcher.keeper.recover(self.engines.clone(), objects);
         Ok(())
     }
 }

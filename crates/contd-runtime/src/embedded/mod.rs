@@ -37,7 +37,7 @@ use contd_fs::{Home, Stamp};
 use crate::docker::Engines;
 use crate::images::Images;
 use crate::init::Setup;
-use crate::{Caches, Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec};
+use crate::{Facts, Fetch, Needs, Runtime, Sandbox, SharedNetwork, Spec};
 use container::{Blueprint, Container};
 pub(crate) use helper::run_spawner;
 use job_dir::JobDir;
@@ -53,7 +53,7 @@ const SUBORDINATE_IDS_REMEDY: &str = "Install `uidmap`, give yourself a range in
 pub struct Embedded {
     namespace: Result<Arc<Namespace>>,
     images: Arc<Images>,
-    caches: Arc<Caches>,
+
     pool: Arc<Pool>,
     scratch: Arc<Scratch>,
     /// contd's own files, which `image: host` must not show.
@@ -64,18 +64,12 @@ pub struct Embedded {
 
 impl Embedded {
     /// Starts to remove what an earlier daemon left. `namespace` is from [`Namespace::enter`].
-    pub fn new(
-        namespace: Result<Namespace>,
-        home: &Home,
-        engines: Arc<Engines>,
-        caches: Arc<Caches>,
-    ) -> Result<Self> {
+    pub fn new(namespace: Result<Namespace>, home: &Home, engines: Arc<Engines>) -> Result<Self> {
         let scratch = Arc::new(Scratch::new(home.cache.join("jobs"))?);
         let has_many_ids = namespace.as_ref().is_ok_and(|namespace| namespace.has_many_ids);
         Ok(Self {
             namespace: namespace.map(Arc::new),
             images: Arc::new(Images::new(&home.cache, has_many_ids, scratch.clone(), engines)),
-            caches,
             probed: Default::default(),
             pool: Arc::new(Pool::new(scratch.clone())),
             scratch,
@@ -276,10 +270,12 @@ impl Runtime for Embedded {
             joins,
         };
         let image_digest = image.as_ref().map(|image| image.info.digest);
-        let cache = self
-            .caches
-            .lease(self.kind(), &spec, image_digest.map(|digest| digest.hex()).as_deref())
-            .await?;
+        let cache = crate::cache::lease(
+            self.kind(),
+            &spec,
+            image_digest.map(|digest| digest.hex()).as_deref(),
+        )
+        .await?;
         let engine = match &spec.caller.engine {
             _ if !spec.docker => None,
             Engine::Socket(socket) => Some(socket.as_path()),

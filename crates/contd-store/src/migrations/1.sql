@@ -5,6 +5,7 @@ CREATE TABLE runs (
     finished  INTEGER NOT NULL,
     expired   INTEGER NOT NULL DEFAULT 0,
     summary   BLOB NOT NULL, -- RunSummary
+    graph     BLOB NOT NULL, -- Waits
     UNIQUE (workspace, number)
 ) STRICT;
 CREATE INDEX unfinished_runs ON runs (id) WHERE NOT finished;
@@ -51,13 +52,12 @@ CREATE TABLE blobs (
     content BLOB NOT NULL
 ) STRICT;
 
--- What has been made in a container engine, or is about to be, and is not known to be gone.
-CREATE TABLE engine_objects (
-    socket    BLOB NOT NULL,
-    is_volume INTEGER NOT NULL,
-    name      TEXT NOT NULL,
-    PRIMARY KEY (socket, is_volume, name)
-) STRICT, WITHOUT ROWID;
+-- Only an account's store has any.
+CREATE TABLE provider_keys (
+    provider    TEXT PRIMARY KEY,
+    destination TEXT NOT NULL,
+    key         TEXT NOT NULL
+) STRICT;
 
 -- Results that can be reused, by a keyed hash of all that their job could see.
 CREATE TABLE results (

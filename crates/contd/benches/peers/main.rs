@@ -58,8 +58,9 @@ fn measure(bench: &mut Bench, workload: &Workload, dir: &Path) -> Result<bool> {
     // The tools take turns, so that the machine's drift falls on all alike.
     for _ in 0..=ROUNDS {
         for (tool, times) in Tool::ALL.into_iter().zip(&mut times) {
-            // contd removes containers after its run has ended, which must not slow a peer.
-            let settle = "while docker ps -aq --filter label=contd.home | grep -q .; do sleep 0.1; done; sync";
+            // contd removes containers and starts a spare after its run, which must not slow a peer.
+            let settle = "list() { docker ps -a --filter label=contd.home --format '{{.ID}} {{.State}}'; }
+                while seen=$(list); [ -n \"$seen\" ] && sleep 1 && [ \"$seen\" != \"$(list)\" ]; do :; done; sync";
             run(Command::new("timeout").args(["60", "sh", "-c", settle]))?;
             std::thread::sleep(PAUSE);
             times.push(bench.time(tool, workload, dir)?);

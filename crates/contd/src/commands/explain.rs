@@ -20,23 +20,39 @@ const LOG_BYTES: usize = 6 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The job's name [default: the first that failed]
-    job: Option<String>,
+    #[command(flatten)]
+    question: Question,
     #[command(flatten)]
     which: WhichRun,
-    /// A provider of config.toml [default: its default]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
-    /// Send to a hosted provider without asking
-    #[arg(long)]
-    allow_remote_ai: bool,
     /// Print the record as JSON; the analysis is its job's `ai.analysis`
     #[arg(long)]
     json: bool,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Question {
+    /// The job's name [default: the first that failed]
+    pub job: Option<String>,
+    /// A provider of config.toml [default: its default]
+    #[arg(long, value_name = "NAME")]
+    pub provider: Option<String>,
+    /// Send to a hosted provider without asking
+    #[arg(long)]
+    pub allow_remote_ai: bool,
+}
+
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
-    let (client, mut target) = (context.client()?, context.run(&args.which)?);
+    let client = context.client()?;
+    let request = request(context, &client, context.run(&args.which)?, args.question).await?;
+    session::run(context, &client, request, Display { json: args.json, ..Display::default() }).await
+}
+
+pub(super) async fn request(
+    context: &Context,
+    client: &Client,
+    mut target: RunRef,
+    args: Question,
+) -> Result<RunRequest> {
     let run = client.run(&target).await?;
     let number = *target.number.insert(run.summary.run);
     let job = match &args.job {
@@ -67,7 +83,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         _ => Some(json!({"name": "current", "current": true})),
     };
     let mut explain = json!({
-        "type": "ai", "prompt": prompt(&run, job, &log_end(&client, &target, job).await?),
+        "type": "ai", "prompt": prompt(&run, job, &log_end(client, &target, job).await?),
         "data_policy": "redacted-remote", "sources": source.as_slice(),
         // The log is part of the prompt, and a job chose what it says.
         "limits": {"max_context_bytes": 524_288, "max_tokens": 32_000, "max_turns": 3, "max_duration": "15m", "max_network_requests": 0},
@@ -85,9 +101,8 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         ..RunRequest::default()
     };
     let pipeline = Pipeline::parse(&request.pipeline).map_err(usage)?;
-    providers::add(&mut request, &pipeline, true).await?;
-    session::run(context, &client, &request, Display { json: args.json, ..Display::default() })
-        .await
+    providers::add(&mut request, &pipeline, context.for_run()).await?;
+    Ok(request)
 }
 
 /// All that `run` masked, which may stand in a file too; or `None` if a part cannot be found again.

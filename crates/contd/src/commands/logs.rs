@@ -43,6 +43,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
                 follow: args.follow.follow,
                 service: args.service,
                 attempt: args.attempt,
+                stream: None,
             },
         )
         .await?;

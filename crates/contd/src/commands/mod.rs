@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod account;
 mod artifacts;
 mod cancel;
 mod daemon;
@@ -11,11 +12,13 @@ mod image;
 mod init;
 mod inspect;
 mod logs;
+mod report;
 mod rerun;
 mod run;
 mod runs;
 mod shell;
 mod status;
+mod ui;
 mod validate;
 mod wait;
 
@@ -63,6 +66,13 @@ enum Command {
     Events(events::Args),
     /// List a job's artifacts, or write them out
     Artifacts(artifacts::Args),
+    /// Write a run as one HTML file that needs no script and no network
+    Report(report::Args),
+    /// Serve the web UI on loopback, and open it. Its runs get these options
+    Ui(ui::Args),
+    /// Keep history and provider keys encrypted, in accounts
+    #[command(subcommand)]
+    Account(account::Command),
     /// Cancel a run
     Cancel(cancel::Args),
     /// Pull, load, list and remove images
@@ -113,6 +123,9 @@ impl Cli {
             Command::Logs(args) => block_on(logs::run(context, args)),
             Command::Events(args) => block_on(events::run(context, args)),
             Command::Artifacts(args) => block_on(artifacts::run(context, args)),
+            Command::Report(args) => block_on(report::run(context, args)),
+            Command::Ui(args) => block_on(ui::run(context, args)),
+            Command::Account(command) => block_on(account::run(context, command)),
             Command::Cancel(args) => block_on(cancel::run(context, args)),
             Command::Image(command) => block_on(image::run(context, command)),
             Command::Daemon(command) => daemon::run(context, command),

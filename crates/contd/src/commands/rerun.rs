@@ -1,8 +1,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use contd_client::Client;
+use contd_core::api::RunRequest;
 use contd_core::pipeline::When;
-use contd_core::record::{JobRecord, JobState, RunState};
+use contd_core::record::{JobRecord, JobState, Run, RunState};
 
 use crate::context::{Context, WhichRun};
 use crate::failure::usage;
@@ -23,14 +25,31 @@ pub(super) struct Args {
     options: RunOptions,
 }
 
-pub(super) async fn run(context: &Context, mut args: Args) -> Result<ExitCode> {
+pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let client = context.client()?;
     let earlier = client.run(&context.run(&args.which)?).await?;
+    let context = &context.with_file(earlier.summary.options.file.clone());
+    match request(context, &client, &earlier, args.failed, args.options).await? {
+        Some(request) => return session::run(context, &client, request, args.display).await,
+        None if args.display.json => terminal::print_json(&earlier)?,
+        None => terminal::print(&format!("All jobs of run {} passed.\n", earlier.summary.run))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `None` if only what `failed` is wanted, and nothing did.
+pub(super) async fn request(
+    context: &Context,
+    client: &Client,
+    earlier: &Run,
+    failed: bool,
+    mut options: RunOptions,
+) -> Result<Option<RunRequest>> {
     let (number, asked) = (earlier.summary.run, &earlier.summary.options);
     let context = &context.with_file(asked.file.clone());
-    args.options.inherit(asked)?;
+    options.inherit(asked)?;
     let mut names = asked.select.clone();
-    if args.failed {
+    if failed {
         if earlier.summary.state == RunState::Running {
             return Err(usage(format!("run {number} has not ended; `contd wait` waits for it")));
         }
@@ -57,15 +76,9 @@ pub(super) async fn run(context: &Context, mut args: Args) -> Result<ExitCode> {
         });
         names.extend(manual.map(|job| job.name.clone()));
         if names.is_empty() {
-            if args.display.json {
-                terminal::print_json(&earlier)
-            } else {
-                terminal::print(&format!("All jobs of run {number} passed.\n"))
-            }?;
-            return Ok(ExitCode::SUCCESS);
+            return Ok(None);
         }
     }
-    let mut request = args.options.request(context, &client, &names).await?;
-    request.carry_over = (args.failed && !request.no_reuse).then_some(number);
-    session::run(context, &client, &request, args.display).await
+    let request = options.request(context, client, &names).await?;
+    Ok(Some(RunRequest { carry_over: (failed && !request.no_reuse).then_some(number), ..request }))
 }

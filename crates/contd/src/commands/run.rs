@@ -26,5 +26,5 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     if args.watch {
         return watch::run(context, &client, args.display, request).await;
     }
-    session::run(context, &client, &request().await?, args.display).await
+    session::run(context, &client, request().await?, args.display).await
 }

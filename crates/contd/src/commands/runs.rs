@@ -20,7 +20,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let limit = args.limit.or((!args.json).then_some(SHOWN_BY_DEFAULT));
-    let runs = context.client()?.runs(&context.workspace()?, limit).await?;
+    let runs =
+        context.client()?.runs(&contd_client::RunRef::latest(context.workspace()?), limit).await?;
     if args.json {
         terminal::print_json(&runs)?;
     } else if runs.is_empty() {
@@ -36,7 +37,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
 
 fn row(run: &RunSummary) -> [String; 5] {
     let source = &run.source;
-    let revision = source.revision.as_deref().map(|revision| revision.get(..7).unwrap_or(revision));
+    let revision = source.short_revision();
     let parts =
         [source.branch.as_deref(), revision, (source.dirty == Some(true)).then_some("(edited)")];
     [

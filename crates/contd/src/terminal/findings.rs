@@ -1,7 +1,7 @@
 //! An AI job's analysis, and a job's failed tests. Both are others' text.
 
 use console::style;
-use contd_core::record::{Analysis, Confidence, Tests};
+use contd_core::record::{Analysis, Tests};
 
 use super::printable;
 
@@ -21,12 +21,7 @@ fn paragraph(lead: &str, text: &str) -> String {
 }
 
 pub(super) fn analysis(title: &str, analysis: &Analysis) -> String {
-    let confidence = match analysis.confidence {
-        Some(Confidence::Low) => "low confidence",
-        Some(Confidence::Medium) => "medium confidence",
-        Some(Confidence::High) => "high confidence",
-        None => "unstructured",
-    };
+    let confidence = analysis.certainty();
     let mut text = format!(
         "{} {}\n{}",
         style(title).bold(),

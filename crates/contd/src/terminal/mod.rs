@@ -14,7 +14,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use console::{Style, measure_text_width, style};
-use contd_core::record::{JobState, Timestamp};
+use contd_core::record::JobState;
+pub(crate) use contd_core::words::{ago, count, duration};
 use serde::Serialize;
 
 /// Whether standard output can be redrawn.
@@ -85,28 +86,6 @@ fn symbol(state: JobState) -> String {
         JobState::Skipped => '-',
     };
     paint(state, symbol)
-}
-
-pub(crate) fn duration(millis: u64) -> String {
-    match millis / 1000 {
-        0 => format!("{millis}ms"),
-        seconds @ ..60 => format!("{seconds}.{}s", millis % 1000 / 100),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
-    }
-}
-
-pub(crate) fn ago(time: Timestamp) -> String {
-    let seconds = time.0.elapsed().unwrap_or_default().as_secs() as usize;
-    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
-    let unit = units.into_iter().find(|&(length, _)| seconds >= length);
-    unit.map_or("just now".to_owned(), |(length, name)| {
-        format!("{} ago", count(seconds / length, name))
-    })
-}
-
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A job's text, with nothing left in it that could steer the terminal.

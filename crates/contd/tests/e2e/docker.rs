@@ -82,6 +82,31 @@ fn an_unrelated_container_survives_cancel_a_crash_and_clean_up() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn the_next_run_takes_a_fresh_spare_and_does_without_one_that_is_gone() {
+    let project = on_docker(
+        "test ! -e /used; touch /used; grep -Eo 'containers/[0-9a-f]{12}' /proc/self/mountinfo | head -1",
+        "",
+    );
+    let spare_after = |used: &str| {
+        let mut running = Vec::new();
+        eventually("only a spare is there", || {
+            running = project.docker(&["ps", "-q", "-f", &project.label()]);
+            running.len() == 1 && !used.contains(&running[0]) && project.containers() == running
+        });
+        running.remove(0)
+    };
+    let spare = spare_after(&project.passes());
+    assert_eq!(project.passes(), format!("containers/{spare}\n"));
+    project.docker(&["rm", "-f", &spare_after(&spare)]);
+    spare_after(&project.passes());
+    project.set_job("test $(id -u) = 1234", "user: '1234'");
+    project.passes();
+    project.contd(&["gc"]).exits(0);
+    assert_eq!(project.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn a_canary_is_nowhere_in_the_engine() {
     let project = on_docker("echo $TOKEN; env >&2; echo ready; sleep 1000", "secrets: [TOKEN]");
     let secret = canary("engine").replace(['/', '+', '\''], "");

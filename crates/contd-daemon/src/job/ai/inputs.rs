@@ -137,7 +137,7 @@ impl Filler<'_> {
     }
 
     fn add_dependency(&mut self, key: JobKey, half_a_log: usize) -> Result<()> {
-        let store = &self.plan.daemon.store;
+        let store = &self.plan.tenant.store;
         let ((mut record, mut artifacts), summary) = (store.job(key)?, store.summary(key.run)?);
         // An explanation has no source when the run's secrets are not known, and these may hold one.
         if !self.plan.subjects.is_empty()
@@ -198,8 +198,11 @@ impl Filler<'_> {
 /// Its stdout and its stderr, as plain text.
 fn logs(store: &Store, key: JobKey, service: u32, half: usize) -> Result<[String; 2]> {
     let mut streams: [(Vec<u8>, VecDeque<u8>, usize); 2] = Default::default();
-    let (selection, mut position, mut has_more) =
-        (Selection::Log { job: key.job, service, attempt: None }, Position::default(), true);
+    let (selection, mut position, mut has_more) = (
+        Selection::Log { job: key.job, service, attempt: None, stream: None },
+        Position::default(),
+        true,
+    );
     while has_more {
         let entries;
         (entries, has_more) = store.read_journal(key.run, selection, &[], &mut position)?;

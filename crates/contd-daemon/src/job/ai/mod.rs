@@ -84,7 +84,7 @@ impl Execution<'_> {
         let log = lines.clone();
         let session = Session::new(task, Box::new(move |line| _ = log.send(Some(line.into()))));
         let outcome =
-            watchdog.guard(contd_ai::converse(&session, &run.daemon.home.cache.join("ai"))).await;
+            watchdog.guard(contd_ai::converse(&session, &run.tenant.cache.join("ai"))).await;
         let _ = lines.send(None);
         let logged = logging.await;
 
@@ -118,7 +118,7 @@ fn keep(
     provenance: Value,
     analysis: Option<Analysis>,
 ) -> Result<Vec<Artifact>> {
-    let (job, store, task) = (&run.pipeline.jobs[index], &run.daemon.store, &session.task);
+    let (job, store, task) = (&run.pipeline.jobs[index], &run.tenant.store, &session.task);
     let (mut blobs, mut artifacts) = (store.blob_writer(), Vec::new());
     let mut add = |declared: &str, content: &str, visibility| {
         let (digest, size) = blobs.add(content.as_bytes())?;

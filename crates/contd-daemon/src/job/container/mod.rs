@@ -155,7 +155,7 @@ impl Execution<'_> {
         if let Some(runtime) = self.record.runtime.filter(|_| !container.cache.is_empty()) {
             // The last run holds it for a moment after its end, to save it.
             tokio::time::sleep(Duration::from_secs(2)).await;
-            if run.daemon.runtimes.caches.is_awaited(runtime, &run.workspace, name) {
+            if run.tenant.caches.is_awaited(runtime, &run.workspace, name) {
                 run.warn(&format!(
                     "job `{name}` waits for its cache, which another run or a shell holds"
                 ));

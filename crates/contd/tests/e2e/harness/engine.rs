@@ -15,9 +15,17 @@ impl Project {
     /// Runs the `docker` command on the test engine, and returns the words it printed.
     #[track_caller]
     pub(crate) fn docker(&self, args: &[&str]) -> Vec<String> {
+        self.try_docker(args).exits(0).stdout.split_whitespace().map(str::to_owned).collect()
+    }
+
+    fn try_docker(&self, args: &[&str]) -> Outcome {
         let mut docker = self.program("docker");
-        docker.env("DOCKER_HOST", format!("unix://{}", socket().display())).args(args);
-        Outcome::of(&mut docker).exits(0).stdout.split_whitespace().map(str::to_owned).collect()
+        Outcome::of(docker.env("DOCKER_HOST", format!("unix://{}", socket().display())).args(args))
+    }
+
+    /// Whether it has gone, or has no process but the agent.
+    pub(crate) fn is_idle(&self, container: &str) -> bool {
+        self.try_docker(&["top", container]).stdout.lines().count() <= 2
     }
 
     pub(crate) fn label(&self) -> String {

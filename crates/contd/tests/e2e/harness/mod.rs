@@ -136,10 +136,10 @@ impl Project {
         format!("own/{}", contd_fs::Home::under(self.temp.path()).id())
     }
 
-    /// Whether none of its jobs has a process or a container left.
+    /// Whether none of its jobs has a process left. A spare container has only contd's own.
     pub(crate) fn has_no_jobs(&self) -> bool {
         match self.engine {
-            Some(_) => self.containers().is_empty(),
+            Some(_) => self.containers().iter().all(|container| self.is_idle(container)),
             None => processes::of_jobs(self.daemon_pid()).is_empty(),
         }
     }
