@@ -140,7 +140,7 @@ class Log {
   }
 
   highlight() {
-    const [wanted, ranges] = [this.highlighted.toLowerCase(), []];
+    const [wanted, ranges] = [this.highlighted.toLowerCase(), /** @type {StaticRange[]} */ ([])];
     const walker = document.createTreeWalker(this.rows, NodeFilter.SHOW_TEXT);
     for (let node; wanted && (node = walker.nextNode()); ) {
       const text = node.textContent?.toLowerCase() ?? "";

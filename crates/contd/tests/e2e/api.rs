@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::{Project, eventually, processes};
 
 /// Returns the status and the body. HTTP/1.0 keeps the answer from being chunked.
-fn request(project: &Project, line: &str, header: &str, body: &str) -> (u16, String) {
+pub(crate) fn request(project: &Project, line: &str, header: &str, body: &str) -> (u16, String) {
     let mut socket = UnixStream::connect(project.home.join("state/daemon.sock")).unwrap();
     let request = format!(
         "{line} HTTP/1.0\r\n{header}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",

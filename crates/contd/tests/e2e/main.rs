@@ -3,6 +3,7 @@
 //! Plain `cargo test` runs those that need only `image: host`. The ignored ones need images, an
 //! engine, servers, cgroups or more than one user id, which `scripts/test-real-parts.sh` provides.
 
+mod accounts;
 mod ai;
 mod api;
 mod conformance;
@@ -14,3 +15,4 @@ mod images;
 mod network;
 mod remotes;
 mod terminal;
+mod ui;
