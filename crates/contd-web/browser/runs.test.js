@@ -75,13 +75,12 @@ test("a million lines scroll and are searched", async (t) => {
 test("markup stays text, in the pages and in the report", async (t) => {
   const markup = (/** @type {string} */ place) => `<img src=x onerror=alert(1)>"'&${place}`;
   const { page, contd, write, home, temp } = await open(t, {
-    [markup("job")]: { stage: "check", script: 'cat text; touch "/output/$FILE"; false', env: { FILE: markup("file") }, junit: "junit.xml", artifacts: ["/output"] },
+    [markup("job")]: { stage: "check", script: 'cat text; seq 400; cat text; cp report.xml junit.xml; touch "/output/$FILE"; false', env: { FILE: markup("file") }, junit: "junit.xml", artifacts: ["/output"] },
     review: { type: "ai", needs: ["check"], prompt: "Look." },
   });
   const escaped = (/** @type {string} */ place) => markup(place).replace(/[<>"'&]/g, (char) => `&#${char.charCodeAt(0)};`);
   write("text", `</pre></div>${markup("log")}\n`);
   write("report.xml", `<testsuite><testcase name="${escaped("test")}"><failure message="${escaped("message")}"/></testcase></testsuite>`);
-  write("contd.yml", fs.readFileSync(`${temp}/project/contd.yml`, "utf8").replace("cat text;", "cat text; cp report.xml junit.xml;"));
   const summary = `${markup("answer")}\n\n![a](http://127.0.0.1:1/a.png) [b](javascript:alert(1))`;
   const evidence = [{ path: markup("path"), quote: markup("quote") }];
   write(`${home}/config.toml`, (await model(t, { summary, evidence, next_checks: [markup("check")], confidence: "low" })).config);
@@ -98,7 +97,9 @@ test("markup stays text, in the pages and in the report", async (t) => {
   await page.locator(".graph").waitFor();
   await shows("job", "log", "test", "message", "answer", "path", "quote", "check");
   await page.locator(".node.failed").click();
-  await page.locator("#log span").first().waitFor();
+  // The log's end comes with the page, and its start is drawn by the script.
+  await page.locator("#log").press("Home");
+  await page.locator('#log [data-line="1"] span').waitFor();
   await shows("job", "log", "file", "test", "message");
 
   await contd("report", "-o", "../report.html");

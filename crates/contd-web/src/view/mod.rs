@@ -25,6 +25,12 @@ pub(crate) fn class(state: &(impl Copy + Into<JobState>)) -> &'static str {
     }
 }
 
+/// The pieces of a message, and whether each stood between backticks.
+pub(crate) fn quoted(message: &str) -> Vec<(bool, &str)> {
+    let pieces: Vec<_> = [false, true].into_iter().cycle().zip(message.split('`')).collect();
+    if pieces.len() % 2 == 1 { pieces } else { vec![(false, message)] }
+}
+
 pub(crate) fn name_of(workspace: &Path) -> String {
     workspace.file_name().unwrap_or(workspace.as_os_str()).to_string_lossy().into_owned()
 }
