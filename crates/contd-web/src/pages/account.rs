@@ -9,6 +9,7 @@ use contd_core::account::{
 use serde::Deserialize;
 
 use super::visit::{Answer, Frame, Problem, Visit, page};
+use crate::view;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
