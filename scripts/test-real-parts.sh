@@ -13,7 +13,7 @@ cd "$(dirname "$0")/.."
 images=${CONTD_TEST_IMAGES:-/var/tmp/contd-test-images}
 
 if [[ ! -v CONTD_TEST_NETWORK ]]; then
-  scripts/install-packages.sh apache2-utils docker-registry docker.io iproute2 iptables jq \
+  scripts/install-packages.sh apache2-utils clang docker-registry docker.io g++ iproute2 iptables jq libclang-rt-dev \
     openssh-server openssl podman python3 skopeo strace uidmap
   scripts/test-images.sh "$images"
   command -v npm >/dev/null || scripts/install-packages.sh npm
@@ -28,7 +28,9 @@ fi
 
 cd "$CONTD_TEST_NETWORK"
 mount -t tmpfs tmpfs /run
-mkdir -m 755 devices memory small /run/sshd /run/home
+mkdir -m 755 devices memory small rust /run/sshd /run/home
+# Root's own toolchain may lie where no other user can reach it.
+mount --bind "$(rustc --print sysroot)" rust
 mount -t tmpfs tmpfs memory
 mount -t tmpfs -o size=64m tmpfs small
 replace() { cat >"${1##*/}" && chmod 644 "${1##*/}" && mount --bind "${1##*/}" "$1"; }
@@ -89,12 +91,13 @@ as() (
   delegate_cgroups "$1"
   [[ ! -e /sys/fs/cgroup/cgroup.controllers ]] || {
     echo 'With cgroup v2, limits are tested by scripts/test-vm.sh and not here.'
-    set -- "$@" --skip conformance::limits::
+    set -- "$@" --skip conformance::limits:: --skip conformance::checks:: --skip workbench::
   }
   "${wrapper[@]}" setpriv --reuid "$1" --regid "$(id -g "$1")" --clear-groups \
     env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin CONTD_TEST_BINARY="$PWD/contd" \
     CONTD_TEST_IMAGES="$images" CONTD_TEST_NETWORK="$PWD" CONTD_TEST_SMALL_DISK="$PWD/small" \
     CONTD_TEST_TMPFS="$PWD/memory" CONTD_TEST_HOME="/run/home/$1" CONTD_TEST_RUNTIME="$2" \
+    CONTD_TEST_TOOLCHAINS="$PWD/rust" \
     CONTD_TEST_ENGINE="${engine-}/socket" CONTD_TEST_ENGINE_DIR="${engine-}" \
     CONTD_TEST_COPILOT="$(echo "$images"/copilot/node_modules/@github/copilot-linux-*/copilot)" \
     ./e2e --quiet --test-threads 4 "${@:3}"

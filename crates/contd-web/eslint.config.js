@@ -3,6 +3,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["assets/**"], languageOptions: { globals: globals.browser } },
+  { files: ["assets/**", "editor/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["browser/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -82,6 +82,14 @@ impl LogPart {
 }
 
 impl RunRef {
+    pub fn check(number: Option<u64>) -> Self {
+        Self { number, ..Self::latest(contd_core::check::WORKBENCH.into()) }
+    }
+
+    pub fn is_check(&self) -> bool {
+        self.workspace == Path::new(contd_core::check::WORKBENCH)
+    }
+
     pub fn latest(workspace: PathBuf) -> Self {
         Self { workspace, series: Series::Runs, number: None }
     }
@@ -138,6 +146,10 @@ impl Client {
     /// Yields at once, and then whenever a run has changed.
     pub async fn changes(&self) -> Result<Answers<()>> {
         Ok(stream::lines(self.send(Call::new(Method::GET, "/v1/changes")).await?))
+    }
+
+    pub async fn submission(&self, check: &RunRef) -> Result<contd_core::check::Submission> {
+        self.ask(check.call(Method::GET, "/submission", RunQuery::default())?).await
     }
 
     pub async fn graph(&self, run: &RunRef) -> Result<Waits> {

@@ -82,36 +82,16 @@ impl Secrets {
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     /// How long a session lasts.
-    #[serde(with = "duration")]
+    #[serde(with = "crate::config::duration")]
     pub session: Duration,
     /// After this long with no request and no run, the account locks.
-    #[serde(with = "duration")]
+    #[serde(with = "crate::config::duration")]
     pub idle: Duration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         Self { session: Duration::from_secs(12 * 3600), idle: Duration::from_secs(3600) }
-    }
-}
-
-mod duration {
-    use super::*;
-
-    pub(super) fn serialize<S: serde::Serializer>(
-        time: &Duration,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(*time))
-    }
-
-    pub(super) fn deserialize<'de, D: serde::Deserializer<'de>>(
-        text: D,
-    ) -> Result<Duration, D::Error> {
-        let time = humantime::parse_duration(&String::deserialize(text)?.to_lowercase()).ok();
-        time.filter(|time| (1..=365 * 86_400).contains(&time.as_secs())).ok_or_else(|| {
-            serde::de::Error::custom("expected a time from 1s to 365d, such as \"30m\"")
-        })
     }
 }
 

@@ -119,6 +119,8 @@ pub struct RunRequest {
     pub supersedes: Option<u64>,
     /// The pipeline is one AI job, whose dependencies are this job and its own.
     pub explains: Option<Subject>,
+    /// It stands for `workspace` and `pipeline`.
+    pub check: Option<crate::check::Submission>,
     pub caller: Caller,
 }
 

@@ -26,6 +26,7 @@ pub struct Config {
     pub providers: BTreeMap<String, Provider>,
     /// Each `host:port` that `fetch_url` may reach though it is not public.
     pub fetch_allow: Vec<String>,
+    pub workbench: crate::check::Settings,
     pub accounts: crate::account::Timeouts,
 }
 
@@ -80,8 +81,33 @@ impl Default for Limits {
 }
 
 /// `ByteSize` would serialize as rounded text.
-fn exactly<S: serde::Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn exactly<S: serde::Serializer>(
+    size: &ByteSize,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.serialize_u64(size.as_u64())
+}
+
+pub(crate) mod duration {
+    use std::time::Duration;
+
+    use serde::Deserialize;
+
+    pub(crate) fn serialize<S: serde::Serializer>(
+        time: &Duration,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(*time))
+    }
+
+    pub(crate) fn deserialize<'de, D: serde::Deserializer<'de>>(
+        text: D,
+    ) -> Result<Duration, D::Error> {
+        let time = humantime::parse_duration(&String::deserialize(text)?.to_lowercase()).ok();
+        time.filter(|time| !time.is_zero() && time.as_secs() <= 365 * 86_400).ok_or_else(|| {
+            serde::de::Error::custom("expected a time of up to a year, such as \"30m\"")
+        })
+    }
 }
 
 impl Config {

@@ -3,6 +3,7 @@
 
 pub mod account;
 pub mod api;
+pub mod check;
 pub mod config;
 mod digest;
 pub mod dotenv;

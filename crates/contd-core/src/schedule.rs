@@ -129,7 +129,7 @@ impl<'a> Schedule<'a> {
             }
             Input::Ended { job, state } if self.phases[job] == Phase::Running => {
                 self.free += 1;
-                let has_failed = state != JobState::Passed
+                let has_failed = !matches!(state, JobState::Passed | JobState::Skipped)
                     && !(state.is_failure() && self.jobs[job].allow_failure);
                 self.failed |= has_failed;
                 self.is_after_failure[job] |= has_failed;

@@ -64,6 +64,14 @@ impl RunContext {
         }
     }
 
+    /// Ends a job that has not started. If that is not stored, finishing the run settles it.
+    pub(crate) fn settle(&self, job: usize, state: JobState) -> JobState {
+        self.ahead.forgo(job);
+        let record = JobRecord { state, ..self.queued_record(job) };
+        drop(self.tenant.store.update_job(self.key, job as u32, record, Vec::new()));
+        state
+    }
+
     /// Like every write that is not awaited, it is stored before any that follows.
     pub(crate) fn warn(&self, message: &str) {
         drop(self.tenant.store.add_warning(self.key, self.environment.redactor.text(message)));
@@ -139,12 +147,7 @@ async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) 
                         Input::Ended { job, state }
                     });
                 }
-                Action::Settle { job, state } => {
-                    run.ahead.forgo(job);
-                    // If this fails, finishing the run settles the job.
-                    let record = JobRecord { state, ..run.queued_record(job) };
-                    drop(run.tenant.store.update_job(run.key, job as u32, record, Vec::new()));
-                }
+                Action::Settle { job, state } => _ = run.settle(job, state),
                 Action::Stop(reason) => _ = stop.send_replace(Some(reason)),
                 Action::Finish(state) => return state,
             }

@@ -7,6 +7,7 @@
 mod accounts;
 mod activity;
 mod api;
+mod check;
 mod dispatcher;
 mod environment;
 mod export;

@@ -42,6 +42,7 @@ async fn start(plan: Plan) -> Result<Run, Failure> {
             &crate::plan::shelf(&plan.workspace, plan.series),
             run,
             plan.pipeline.graph.waits(),
+            plan.check.as_ref().map(|check| check.submission.clone()),
         )
         .await?;
     let (stop, stops) = mpsc::unbounded_channel();

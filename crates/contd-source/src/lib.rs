@@ -86,9 +86,14 @@ enum Holder {
     Cache(Arc<Objects>),
     /// The snapshots that it is made of.
     Parts(Vec<Arc<Snapshot>>),
+    Elsewhere(Arc<dyn Contents>),
 }
 
 impl Snapshot {
+    /// Of files that are in no directory.
+    pub fn of_tree(tree: Arc<Tree>, contents: Arc<dyn Contents>) -> Self {
+        Self { digest: tree.digest(), tree, checkout: None, holder: Holder::Elsewhere(contents) }
+    }
     /// The same files, as the checkout that was `fetched`.
     pub fn of(self: Arc<Self>, fetched: &Fetched) -> Arc<Self> {
         let checkout = Some(Checkout {
@@ -108,12 +113,16 @@ impl Snapshot {
         match &self.holder {
             Holder::Cache(objects) => lock(&objects.sizes).contains_key(digest).then_some(objects),
             Holder::Parts(parts) => parts.iter().find_map(|part| part.objects_with(digest)),
+            Holder::Elsewhere(_) => None,
         }
     }
 }
 
 impl Contents for Snapshot {
-    fn open(&self, digest: &Digest, _size: u64) -> io::Result<Content> {
+    fn open(&self, digest: &Digest, size: u64) -> io::Result<Content> {
+        if let Holder::Elsewhere(contents) = &self.holder {
+            return contents.open(digest, size);
+        }
         self.objects_with(digest).ok_or(io::ErrorKind::NotFound)?.open(digest).map(Content::File)
     }
 }

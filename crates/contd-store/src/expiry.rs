@@ -24,6 +24,7 @@ impl Store {
             let mut oldest = db.prepare(
                 "SELECT id, number, (SELECT total(length(payload)) FROM journal WHERE run = runs.id)
                    + (SELECT total(size) FROM artifacts WHERE run = runs.id)
+                   + (SELECT total(length(payload)) FROM submissions WHERE run = runs.id)
                  FROM runs WHERE finished AND NOT expired
                    AND (?1 OR number < (SELECT max(number) FROM runs AS own WHERE own.workspace = runs.workspace))
                  ORDER BY id",
@@ -82,6 +83,7 @@ fn expire(db: &Connection, key: RunKey) -> Result<()> {
         "DELETE FROM journal WHERE run = ? AND job NOT NULL",
         "DELETE FROM artifacts WHERE run = ?",
         "DELETE FROM results WHERE run = ?",
+        "DELETE FROM submissions WHERE run = ?",
         "UPDATE runs SET expired = 1 WHERE id = ?",
     ] {
         db.prepare_cached(statement)?.execute([key.id])?;

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use contd_core::check::Submission;
 use contd_core::record::{
     Artifact, EventKind, JobRecord, JobState, Run, RunState, RunSummary, Waits, millis,
 };
@@ -33,6 +35,7 @@ impl Store {
         workspace: &Path,
         mut run: Run,
         graph: Waits,
+        submission: Option<Arc<Submission>>,
     ) -> Commit<(RunKey, Run)> {
         let (workspace, store) = (workspace.as_os_str().as_bytes().to_vec(), self.clone());
         let create = move |db: &Connection| {
@@ -47,6 +50,10 @@ impl Store {
             save_summary(db, key, &run.summary)?;
             for (job, record) in (0..).zip(&run.jobs) {
                 save_job(db, key, job, record)?;
+            }
+            if let Some(submission) = submission {
+                db.prepare_cached("INSERT INTO submissions VALUES (?, ?)")?
+                    .execute(params![key.id, codec::encode(&submission)?])?;
             }
             journal::add_event(db, key, EventKind::RunStarted)?;
             Ok((key, run))
@@ -140,6 +147,16 @@ impl Store {
                 names.push(name);
             }
             Ok(names.into_iter().skip(1).map(|name| OsString::from_vec(name).into()).collect())
+        })
+    }
+
+    /// `None` unless it is a check, and has not expired.
+    pub fn submission(&self, key: RunKey) -> Result<Option<Submission>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT payload FROM submissions WHERE run = ?")?;
+            let payload: Option<Vec<u8>> =
+                query.query_row([key.id], |row| row.get(0)).optional()?;
+            payload.map(|payload| codec::decode(&payload)).transpose()
         })
     }
 

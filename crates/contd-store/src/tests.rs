@@ -39,7 +39,8 @@ fn new_run() -> Run {
 }
 
 async fn start(store: &Store, workspace: &str) -> RunKey {
-    let (key, run) = store.create_run(workspace.as_ref(), new_run(), Vec::new()).await.unwrap();
+    let (key, run) =
+        store.create_run(workspace.as_ref(), new_run(), Vec::new(), None).await.unwrap();
     let running = JobRecord { state: JobState::Running, ..run.jobs[0].clone() };
     store.update_job(key, 0, running, Vec::new()).await.unwrap();
     key
@@ -115,10 +116,10 @@ async fn a_log_over_the_limit_keeps_its_start_and_its_end() {
 async fn a_failed_change_does_not_take_its_group_with_it() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
-    let before = store.create_run("/a".as_ref(), new_run(), Vec::new());
+    let before = store.create_run("/a".as_ref(), new_run(), Vec::new(), None);
     let failing =
         store.write(|db| Ok(db.execute_batch("UPDATE runs SET number = 9; SELECT nonsense")?));
-    let after = store.create_run("/a".as_ref(), new_run(), Vec::new());
+    let after = store.create_run("/a".as_ref(), new_run(), Vec::new(), None);
     assert!(before.await.is_ok() && failing.await.is_err());
     assert_eq!(after.await.unwrap().0.number, 2);
 }

@@ -28,6 +28,18 @@ function mend(old, fresh) {
   had.slice(wanted.length).forEach((child) => child.remove());
 }
 
+/** Takes the regions of a page. @param {string} html */
+export function show(html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  for (const region of fresh.querySelectorAll("[data-region]")) {
+    const old = document.getElementById(region.id);
+    if (old) mend(old, region);
+  }
+  document.body.toggleAttribute("data-live", fresh.body.hasAttribute("data-live"));
+  document.dispatchEvent(new Event("refreshed"));
+  if (isStale) void refresh();
+}
+
 let isRefreshing = false;
 let isStale = false;
 
@@ -38,15 +50,12 @@ async function refresh() {
   try {
     while (isStale && document.body.hasAttribute("data-live")) {
       isStale = false;
-      const response = await fetch(location.href);
+      const address = location.href;
+      const response = await fetch(address);
       if (!response.ok) return;
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-      for (const region of fresh.querySelectorAll("[data-region]")) {
-        const old = document.getElementById(region.id);
-        if (old) mend(old, region);
-      }
-      document.body.toggleAttribute("data-live", fresh.body.hasAttribute("data-live"));
-      document.dispatchEvent(new Event("refreshed"));
+      const html = await response.text();
+      if (address === location.href) show(html);
+      else isStale = true;
     }
   } catch {
     // The next change tries again.
@@ -88,8 +97,8 @@ void listen();
 setInterval(() => isConnected && document.querySelector(".state.running") && refresh(), TICK_MS);
 
 // One click starts one run.
-document.addEventListener("submit", ({ target, submitter }) => {
-  if (target instanceof HTMLFormElement && target.method === "post" && submitter instanceof HTMLButtonElement) {
+document.addEventListener("submit", ({ target, submitter, defaultPrevented }) => {
+  if (!defaultPrevented && target instanceof HTMLFormElement && target.method === "post" && submitter instanceof HTMLButtonElement) {
     setTimeout(() => (submitter.disabled = true));
     addEventListener("pageshow", () => (submitter.disabled = false), { once: true });
   }

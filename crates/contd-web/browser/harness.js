@@ -24,8 +24,9 @@ after(() => browser.close());
  * When the test ends, the browser must have logged no error and asked no other origin.
  * @param {import("node:test").TestContext} test
  * @param {object} jobs
+ * @param {import("playwright-core").BrowserContextOptions} [options]
  */
-export async function open(test, jobs) {
+export async function open(test, jobs, options) {
   const temp = fs.mkdtempSync(path.join(os.tmpdir(), "contd-browser-"));
   const [cwd, home] = [path.join(temp, "project"), path.join(temp, "home")];
   const env = { PATH: process.env.PATH, HOME: temp, CONTD_HOME: home, CONTD_RUNTIME: "embedded" };
@@ -45,7 +46,7 @@ export async function open(test, jobs) {
   const ui = spawn(binary, ["ui", "--no-open"], { cwd, env, stdio: ["ignore", "pipe", "inherit"] });
   const [line] = await once(readline.createInterface(ui.stdout), "line");
   const address = new URL(line.split(" ").pop());
-  const context = await browser.newContext({ viewport: { width: 1280, height: 800 } });
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options });
   const page = await context.newPage();
   /** @type {string[]} */
   const faults = [];
@@ -71,16 +72,19 @@ export async function open(test, jobs) {
 }
 
 /**
- * A model on loopback that always gives `answer`.
+ * A model on loopback that always gives `answer`, after writing any `output`.
  * @param {import("node:test").TestContext} test
  * @param {object} answer
+ * @param {{path: string, content: string}} [output]
  */
-export async function model(test, answer) {
+export async function model(test, answer, output) {
   /** @type {{key: string | undefined, body: string}[]} */
   const requests = [];
   const server = http.createServer(async (request, response) => {
     requests.push({ key: request.headers.authorization, body: (await request.toArray()).join("") });
-    response.end(JSON.stringify({ choices: [{ finish_reason: "stop", message: { content: JSON.stringify(answer) } }] }));
+    const call = { id: "1", type: "function", function: { name: "write_output", arguments: JSON.stringify(output) } };
+    const message = output && requests.length === 1 ? { role: "assistant", tool_calls: [call] } : { content: JSON.stringify(answer) };
+    response.end(JSON.stringify({ choices: [{ finish_reason: "stop", message }] }));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   test.after(() => server.close());

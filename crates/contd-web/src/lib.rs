@@ -45,6 +45,11 @@ pub enum Order {
     Explain {
         job: String,
     },
+    /// With `has_consent`, a suggestion may come from a hosted provider.
+    Check {
+        submission: Box<contd_core::check::Submission>,
+        has_consent: bool,
+    },
 }
 
 /// A provider's form. An empty field is left out of `config.toml`.

@@ -41,6 +41,9 @@ pub(crate) struct WhichRun {
     /// The run's number [default: the latest]
     #[arg(long, value_name = "N")]
     run: Option<u64>,
+    /// The number of a check, in place of a run
+    #[arg(long, value_name = "N", conflicts_with = "run")]
+    check: Option<u64>,
 }
 
 /// The `--follow` option.
@@ -145,7 +148,10 @@ impl Context {
     }
 
     pub(crate) fn run(&self, which: &WhichRun) -> Result<RunRef> {
-        Ok(RunRef { workspace: self.workspace()?, series: Default::default(), number: which.run })
+        match which.check {
+            Some(number) => Ok(RunRef::check(Some(number))),
+            None => Ok(RunRef { number: which.run, ..RunRef::latest(self.workspace()?) }),
+        }
     }
 
     pub(crate) fn load_pipeline(&self) -> Result<Loaded> {

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use console::style;
 use contd_core::api::ErrorKind;
-use contd_core::record::RunState;
+use contd_core::check::Sides;
+use contd_core::record::{Run, RunState};
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;
@@ -28,8 +29,9 @@ pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
     Usage::Message(message.to_string()).into()
 }
 
-pub(crate) fn exit_code(state: RunState) -> ExitCode {
-    ExitCode::from(match state {
+pub(crate) fn exit_code(run: &Run) -> ExitCode {
+    ExitCode::from(match run.summary.state {
+        RunState::Failed if Sides::of(run).lacks_compiler() => UNAVAILABLE,
         RunState::Passed | RunState::Running => 0,
         RunState::Failed | RunState::Interrupted => FAILED,
         RunState::Cancelled => CANCELLED,

@@ -72,12 +72,17 @@ fn consent(workspace: &Path, destination: &str, may_ask: bool) -> Result<bool> {
     if file.exists() || !(may_ask && io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Ok(file.exists());
     }
-    write!(
-        io::stderr(),
-        "An AI job would send files and logs of {} to {destination}, with secrets masked.\n\
-         `contd inspect JOB` lists what it can read. Allow that from now on? [y/N] ",
-        workspace.display()
-    )?;
+    let question = if workspace == Path::new(contd_core::check::WORKBENCH) {
+        format!(
+            "A suggestion sends a check's source, cases and results to {destination}, with secrets masked.\n"
+        )
+    } else {
+        format!(
+            "An AI job would send files and logs of {} to {destination}, with secrets masked.\n`contd inspect JOB` lists what it can read. ",
+            workspace.display()
+        )
+    };
+    write!(io::stderr(), "{question}Allow that from now on? [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");

@@ -113,6 +113,10 @@ impl RunOptions {
         Ok(request)
     }
 
+    pub(crate) fn runtime(&self) -> Option<RuntimeKind> {
+        self.job.runtime.kind()
+    }
+
     /// Takes what an earlier run was given and this command was not. A permission is never inherited.
     pub(crate) fn inherit(&mut self, earlier: &record::RunOptions) -> Result<()> {
         let job = &mut self.job;

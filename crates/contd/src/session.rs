@@ -72,7 +72,7 @@ pub(crate) async fn run(
         was_interrupted,
         cancelled.clone(),
     ));
-    let state = match show(context, client, &target, &run, display).await {
+    let run = match show(context, client, &target, &run, display).await {
         Err(error) if failure::is_closed_pipe(&error) => {
             // Ctrl-C ends `tee` too, and the cancel must still get out.
             let was_cancelled =
@@ -81,16 +81,16 @@ pub(crate) async fn run(
                     .is_ok();
             return Ok(if was_cancelled { failure::CANCELLED } else { failure::PIPE_CLOSED }.into());
         }
-        state => state?,
+        run => run?,
     };
     cancelling.abort();
-    if request.debug && state == RunState::Failed {
+    if request.debug && run.summary.state == RunState::Failed {
         let failed = Target::Failed { workspace: target.workspace, run: number };
         terminal::shell::attach(client, failed, "as it failed")
             .await
             .map_or_else(|error| terminal::warn(&format!("{error:#}")), drop);
     }
-    Ok(failure::exit_code(state))
+    Ok(failure::exit_code(&run))
 }
 
 /// Follows `run` to its end, and prints its summary.
@@ -100,12 +100,14 @@ pub(crate) async fn show(
     target: &RunRef,
     run: &Run,
     display: Display,
-) -> Result<RunState> {
-    let live = if display.json || display.quiet {
-        None
-    } else {
-        follow::to_the_end(client, target, run).await?
-    };
+) -> Result<Run> {
+    // A program under test may print megabytes, which only the board keeps out of sight.
+    let live =
+        if display.json || display.quiet || (target.is_check() && !terminal::is_interactive()) {
+            None
+        } else {
+            follow::to_the_end(client, target, run).await?
+        };
     let has_printed_logs = live.is_some() && !terminal::is_interactive();
     let run = match live {
         Some(run) => run,
@@ -116,7 +118,7 @@ pub(crate) async fn show(
     } else {
         summary::print(context, client, target, &run, !has_printed_logs).await?
     }
-    Ok(run.summary.state)
+    Ok(run)
 }
 
 /// Also tells whether Ctrl-C came meanwhile. `None` if that was in time to start nothing.

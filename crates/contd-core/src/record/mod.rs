@@ -15,6 +15,7 @@ use crate::Digest;
 use crate::pipeline::{Confinement, Job, Remote, Visibility};
 use crate::redact::{Redacted, Redactor};
 use crate::tree::{Node, TreePath};
+use crate::words::duration;
 pub use findings::{AiRecord, AiUsage, Analysis, Confidence, Evidence, Excerpt, FailedTest, Tests};
 
 /// The `version` of the JSON form of [`Run`].
@@ -62,6 +63,8 @@ pub struct RunOptions {
     /// For an explanation, the run that it is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explains: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<crate::check::Outline>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,6 +122,8 @@ pub struct JobRecord {
     pub tests: Option<Tests>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ai: Option<Box<AiRecord>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<crate::check::Evidence>,
     #[serde(default)]
     pub artifacts: Vec<ArtifactRecord>,
 }
@@ -167,6 +172,7 @@ impl JobRecord {
             }),
             usage: Usage::default(),
             tests: None,
+            check: None,
             ai: job.ai().map(|ai| {
                 let (data_policy, limits, usage) = (ai.data_policy, ai.limits, AiUsage::default());
                 Box::new(AiRecord {
@@ -181,6 +187,13 @@ impl JobRecord {
             }),
             artifacts: Vec::new(),
         }
+    }
+
+    /// For a job of a check, its verdict; else its state.
+    pub fn outcome(&self) -> String {
+        self.check
+            .as_ref()
+            .map_or_else(|| self.state.to_string(), |check| check.verdict.to_string())
     }
 
     /// Whether it makes its run fail.
@@ -278,8 +291,20 @@ pub struct Policy {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
+    /// Of the script alone.
+    #[serde(default)]
+    pub wall_ms: Option<u64>,
     pub cpu_ms: Option<u64>,
     pub peak_memory_bytes: Option<u64>,
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let memory = self.peak_memory_bytes.map(|bytes| bytesize::ByteSize(bytes).to_string());
+        let parts =
+            [self.wall_ms.map(duration), self.cpu_ms.map(|cpu| duration(cpu) + " CPU"), memory];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
 }
 
 /// A file, link or directory that a job kept.

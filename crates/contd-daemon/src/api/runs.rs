@@ -41,6 +41,9 @@ impl FromRequestParts<Arc<Daemon>> for Target {
             let key = store.find_run(&plan::shelf(&workspace, query.series), number)?.ok_or_else(
                 || {
                     Failure::not_found(match number {
+                        _ if workspace.is_relative() => {
+                            "there is no such check; `contd runs --checks` lists them".to_owned()
+                        }
                         Some(number) => format!(
                             "{} has no run {number}; `contd runs` lists them",
                             workspace.display()
@@ -134,6 +137,20 @@ pub(super) async fn workspaces(
             })
         };
         paths.map(describe).collect::<Result<_, _>>().map(Json)
+    })
+    .await
+}
+
+pub(super) async fn submission(
+    target: Target,
+) -> Result<Json<contd_core::check::Submission>, Failure> {
+    blocking(move || {
+        target.check_unexpired()?;
+        target
+            .store
+            .submission(target.key)?
+            .map(Json)
+            .ok_or_else(|| Failure::not_found("that run is not a check"))
     })
     .await
 }

@@ -40,6 +40,9 @@ impl Kept {
 
 /// Warnings go to the run with `key`.
 pub(super) async fn files(run: &Arc<Plan>, job: usize, view: &View, key: Option<RunKey>) -> Files {
+    if let Some(check) = &run.check {
+        return check.files(job);
+    }
     let plain = Files {
         workspace: view.tree.clone(),
         artifacts: Arc::default(),

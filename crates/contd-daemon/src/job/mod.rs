@@ -51,6 +51,9 @@ pub(crate) async fn execute(
     stop: watch::Receiver<Option<Stop>>,
 ) -> JobState {
     let (started, job) = (Instant::now(), &run.pipeline.jobs[index]);
+    if run.check.as_ref().is_some_and(|check| !check.is_due(index)) {
+        return run.settle(index, JobState::Skipped);
+    }
     let record = JobRecord {
         state: JobState::Running,
         started_at: Some(Timestamp(SystemTime::now())),
@@ -68,6 +71,10 @@ pub(crate) async fn execute(
     record.state = state;
     record.failure = message.map(|message| run.environment.redactor.text(&message));
     record.duration_ms = Some(millis(started.elapsed()));
+    run.check
+        .iter()
+        .filter(|_| state == JobState::Passed)
+        .for_each(|check| check.has_passed(index, &artifacts));
     if !artifacts.is_empty() {
         run.kept[index].get_or_init(|| Kept::new(job, &artifacts));
     }

@@ -24,6 +24,9 @@ pub(super) enum Halt {
 }
 
 impl Halt {
+    pub(super) fn is_for_too_much_output(&self) -> bool {
+        matches!(self, Self::Log(error) if error.is::<super::logs::TooLong>())
+    }
     pub(super) fn setback(self) -> Setback {
         let (state, message) = match self {
             Self::Stop(Stop::Interrupt) => {
@@ -68,6 +71,16 @@ impl<'a> Watchdog<'a> {
         stop: watch::Receiver<Option<Stop>>,
     ) -> Self {
         Self { run, timeout, deadline: Instant::now() + timeout, stop }
+    }
+
+    /// The time so far does not count.
+    pub(super) fn restart(&mut self) {
+        self.deadline = Instant::now() + self.timeout;
+    }
+
+    /// The time until the next restart does not count, up to `patience`.
+    pub(super) fn allow(&mut self, patience: Duration) {
+        self.deadline += patience;
     }
 
     pub(super) fn stop_signal(&self) -> watch::Receiver<Option<Stop>> {

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use contd_core::api::{Caller, Engine, RunRequest, Series};
+use contd_core::check::WORKBENCH;
 use contd_core::pipeline::{Container, HOST_IMAGE, Job, Network, Pipeline, Profile};
 use contd_core::record::{JobRecord, RunOptions, RuntimeKind};
 use contd_core::tree::Tree;
@@ -18,6 +19,7 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::activity::Busy;
 use crate::api::Failure;
+use crate::check::Check;
 use crate::environment::Environment;
 use crate::job::Kept;
 use crate::tenant::Tenant;
@@ -34,6 +36,7 @@ pub(crate) struct Plan {
     pub options: RunOptions,
     pub switches: Switches,
     pub pipeline: Pipeline,
+    pub check: Option<Check>,
     pub environment: Environment,
     /// For each container job that may run.
     runtimes: Vec<Option<RuntimeKind>>,
@@ -70,7 +73,9 @@ pub(crate) enum Purpose {
 
 /// The one name of a workspace, however the client spelt it.
 pub(crate) fn workspace(path: &Path) -> Result<PathBuf, Failure> {
-    if !path.is_absolute() {
+    if path == Path::new(WORKBENCH) {
+        return Ok(path.to_owned());
+    } else if !path.is_absolute() {
         return Err(Failure::invalid("`workspace` must be an absolute path"));
     }
     path.canonicalize().map_err(|error| Failure::invalid(contd_fs::at(path)(error)))
@@ -86,7 +91,7 @@ pub(crate) fn shelf(workspace: &Path, series: Series) -> PathBuf {
 
 /// Whether it is the name of a workspace, and not of another [`shelf`].
 pub(crate) fn is_workspace(shelf: &Path) -> bool {
-    !shelf.as_os_str().as_encoded_bytes().contains(&0)
+    shelf.is_absolute() && !shelf.as_os_str().as_encoded_bytes().contains(&0)
 }
 
 impl Plan {
@@ -113,6 +118,7 @@ impl Plan {
         in_use: InUse,
     ) -> Result<Self, Failure> {
         let submitted = SystemTime::now();
+        let check = take_check(&mut request, &tenant, purpose)?;
         request.workspace = workspace(&request.workspace)?;
         let pipeline = Pipeline::parse(&request.pipeline).map_err(Failure::invalid)?;
         request.secrets.extend(pipeline.written_secrets());
@@ -125,21 +131,24 @@ impl Plan {
         }
         let environment = Environment::new(&pipeline, &mut request, purpose, tenant.store.salt())
             .map_err(Failure::invalid)?;
-        check(&pipeline, &request, purpose)?;
+        permit(&pipeline, &request, purpose)?;
         let runtimes = threads.block_on(daemon.runtimes.choose(
             &pipeline,
             request.runtime,
             &request.caller,
         ))?;
-        let sources =
-            Sources::take(&daemon.home, &tenant, &pipeline, &request).map_err(|error| {
-                let message = environment.redactor.text(&format!("{error:#}"));
-                if let Some(contd_source::Error::Cache(_)) = error.downcast_ref() {
-                    Failure::unavailable(message)
-                } else {
-                    Failure::invalid(message)
-                }
-            })?;
+        let sources = match &check {
+            Some(check) => Ok(Sources::of(check.snapshot())),
+            None => Sources::take(&daemon.home, &tenant, &pipeline, &request),
+        };
+        let sources = sources.map_err(|error| {
+            let message = environment.redactor.text(&format!("{error:#}"));
+            if let Some(contd_source::Error::Cache(_)) = error.downcast_ref() {
+                Failure::unavailable(message)
+            } else {
+                Failure::invalid(message)
+            }
+        })?;
         let options = RunOptions {
             file: request.file.take(),
             select: std::mem::take(&mut request.select),
@@ -147,6 +156,7 @@ impl Plan {
             secret_file: request.secret_file.take(),
             runtime: request.runtime,
             parallelism: request.parallelism,
+            check: check.as_ref().map(|check| check.outline.clone()),
             explains: request.explains.as_ref().map(|subject| subject.run),
         };
         let mut plan = Self {
@@ -169,6 +179,7 @@ impl Plan {
             submitted,
             options,
             pipeline,
+            check,
             environment,
             runtimes,
             sources,
@@ -244,7 +255,36 @@ impl Plan {
     }
 }
 
-fn check(pipeline: &Pipeline, request: &RunRequest, purpose: Purpose) -> Result<(), Failure> {
+/// Nothing else of a check's request is taken but its caller, and how it is to be scheduled.
+fn take_check(
+    request: &mut RunRequest,
+    tenant: &Tenant,
+    purpose: Purpose,
+) -> Result<Option<Check>, Failure> {
+    let Some(submission) = request.check.take().filter(|_| purpose == Purpose::Run) else {
+        let refusal = || Failure::invalid("a check is not a pipeline; run `contd check` again");
+        return (request.workspace != Path::new(WORKBENCH)).then_some(None).ok_or_else(refusal);
+    };
+    let RunRequest { mut caller, runtime, parallelism, allow_remote_ai, pull, .. } =
+        std::mem::take(request);
+    let (check, pipeline) = Check::new(submission, &caller.config.workbench, tenant.store.clone())
+        .map_err(Failure::invalid)?;
+    // A proxy's address may hold a password.
+    (caller.config.jobs, caller.certificates) = Default::default();
+    *request = RunRequest {
+        workspace: WORKBENCH.into(),
+        pipeline,
+        caller,
+        runtime,
+        parallelism,
+        allow_remote_ai,
+        pull,
+        ..Default::default()
+    };
+    Ok(Some(check))
+}
+
+fn permit(pipeline: &Pipeline, request: &RunRequest, purpose: Purpose) -> Result<(), Failure> {
     for (_, job, container) in pipeline.containers() {
         if let Some(message) = needs_permission(job)
             .filter(|_| purpose != Purpose::Inspect && !request.allow_privileged)

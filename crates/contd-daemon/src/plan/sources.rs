@@ -91,6 +91,11 @@ impl Sources {
         Ok(Self { own, remotes, changes, excluded })
     }
 
+    pub(super) fn of(snapshot: Snapshot) -> Self {
+        let own = Source { snapshot: snapshot.into(), with_history: None, parts: Mutex::default() };
+        Self { own, remotes: HashMap::new(), changes: HashMap::new(), excluded: Vec::new() }
+    }
+
     pub(crate) fn workspace(&self) -> &Arc<Snapshot> {
         &self.own.snapshot
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use contd_core::pipeline::{Network, Profile};
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
 
 use super::config::Plan;
 use super::container::{Agent, Container};
@@ -48,15 +48,15 @@ impl Recipe {
 
 /// In a task of its own: a request that is dropped half-way may still take effect, and do so
 /// after its container was found missing and forgotten.
-type Launch = JoinHandle<Result<(Container, Identity)>>;
+type Launch = oneshot::Receiver<Result<(Container, Identity)>>;
 
 pub(super) struct Launcher {
     pub keeper: Keeper,
     /// By the engine's socket.
     agents: tokio::sync::Mutex<HashMap<PathBuf, Agent>>,
     under_way: watch::Sender<usize>,
-    /// Oldest first.
-    spares: Mutex<Vec<(Recipe, Launch)>>,
+    /// Oldest first, each with its end.
+    spares: Mutex<Vec<(Recipe, Instant, Launch)>>,
 }
 
 impl Launcher {
@@ -66,8 +66,8 @@ impl Launcher {
     }
 
     pub(super) async fn launch(self: &Arc<Self>, recipe: &Recipe) -> Result<(Container, Identity)> {
-        let spare = lock(&self.spares).extract_if(.., |(other, _)| other.is_like(recipe)).next();
-        if let Some((_, launch)) = spare
+        let spare = lock(&self.spares).extract_if(.., |(other, ..)| other.is_like(recipe)).next();
+        if let Some((.., launch)) = spare
             && let Ok((container, identity)) = launch.await?
             && container.link.is_alive()
         {
@@ -104,29 +104,31 @@ impl Launcher {
 
     fn add_spare(self: &Arc<Self>, recipe: Recipe) {
         let mut spares = lock(&self.spares);
-        if spares.iter().any(|(other, _)| other.is_like(&recipe)) {
+        if spares.iter().any(|(other, ..)| other.is_like(&recipe)) {
             return;
         } else if spares.len() == MAX_SPARES {
             spares.remove(0);
         }
-        let (launch, launcher) = (self.start(recipe.clone()), self.clone());
-        let id = launch.id();
-        spares.push((recipe, launch));
+        let (end, launcher) = (Instant::now() + SPARE_LIFE, self.clone());
+        spares.push((recipe.clone(), end, self.start(recipe)));
         tokio::spawn(async move {
-            tokio::time::sleep(SPARE_LIFE).await;
-            lock(&launcher.spares).retain(|(_, launch)| launch.id() != id);
+            tokio::time::sleep_until(end).await;
+            lock(&launcher.spares).retain(|&(_, own_end, _)| own_end > end);
         });
     }
 
     fn start(self: &Arc<Self>, recipe: Recipe) -> Launch {
-        let launcher = self.clone();
-        self.keeper.chores.spawn(async move {
+        let (launcher, (sender, receiver)) = (self.clone(), oneshot::channel());
+        let launch = async move {
             let agent = launcher.agent_for(&recipe).await?;
             launcher.under_way.send_modify(|count| *count += 1);
             let launched = Container::launch(&launcher.keeper, recipe, agent).await;
             launcher.under_way.send_modify(|count| *count -= 1);
             launched
-        })
+        };
+        // One that is no longer wanted is dropped within the chore, so a shutdown waits for its removal too.
+        self.keeper.chores.spawn(async move { drop(sender.send(launch.await)) });
+        receiver
     }
 
     async fn agent_for(&self, Recipe { engine, plan, .. }: &Recipe) -> Result<Agent> {

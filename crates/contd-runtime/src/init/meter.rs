@@ -3,6 +3,7 @@
 //! Where two file names are tried, the first is that of cgroup v2, and the second of v1.
 
 use std::io::Read;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use contd_core::pipeline::{Confinement, Resources};
@@ -17,6 +18,7 @@ pub(crate) struct Meter {
     /// One for each hierarchy; none if the sandbox has no cgroup of its own.
     dirs: Vec<Dir>,
     at_start: Counters,
+    started: Option<Instant>,
     refused_forks_at_last_look: u64,
 }
 
@@ -29,7 +31,7 @@ struct Counters {
 
 impl Meter {
     pub(crate) fn new(dirs: Vec<Dir>) -> Self {
-        Self { dirs, at_start: Counters::default(), refused_forks_at_last_look: 0 }
+        Self { dirs, at_start: Counters::default(), started: None, refused_forks_at_last_look: 0 }
     }
 
     /// Fails unless each limit that was asked for is in force.
@@ -50,12 +52,13 @@ impl Meter {
 
     /// What was used until now is not the next command's.
     pub(super) fn start(&mut self) {
-        self.at_start = self.counters();
+        (self.at_start, self.started) = (self.counters(), Some(Instant::now()));
     }
 
     pub(super) fn usage(&self) -> Usage {
         let cpu = self.cpu_micros().zip(self.at_start.cpu_micros);
         Usage {
+            wall_ms: self.started.map(|started| contd_core::record::millis(started.elapsed())),
             cpu_ms: cpu.map(|(now, before)| now.saturating_sub(before) / 1000),
             peak_memory_bytes: self
                 .number("memory.peak", "")

@@ -52,6 +52,12 @@ CREATE TABLE blobs (
     content BLOB NOT NULL
 ) STRICT;
 
+-- What was handed in for a check.
+CREATE TABLE submissions (
+    run     INTEGER PRIMARY KEY REFERENCES runs,
+    payload BLOB NOT NULL -- Submission
+) STRICT;
+
 -- Only an account's store has any.
 CREATE TABLE provider_keys (
     provider    TEXT PRIMARY KEY,

@@ -12,6 +12,7 @@ use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use contd_client::{Client, RunRef};
 use contd_core::api::{ErrorKind, Series};
+use contd_core::check::WORKBENCH;
 use contd_core::{Digest, lock};
 
 use crate::gate::Browser;
@@ -59,7 +60,10 @@ impl Site {
         self.url(&format!("/w/{}", id_of(workspace)))
     }
 
-    pub(super) fn run_url(&self, RunRef { workspace, series, number }: &RunRef) -> String {
+    pub(super) fn run_url(&self, target @ RunRef { workspace, series, number }: &RunRef) -> String {
+        if target.is_check() {
+            return self.url(&format!("/checks/{}", number.unwrap_or_default()));
+        }
         let series = SERIES.iter().find(|(known, _)| known == series).map_or("", |(_, name)| name);
         format!("{}/{series}/{}", self.workspace_url(workspace), number.unwrap_or_default())
     }
@@ -138,7 +142,10 @@ impl<S: Send + Sync> FromRequestParts<S> for Subject {
             .find(|(_, name)| names.get("series").is_none_or(|given| given == name))
             .ok_or_else(missing)?
             .0;
-        let workspace = visit.workspace(names.get("workspace").ok_or_else(missing)?).await?;
+        let workspace = match names.get("workspace") {
+            Some(id) => visit.workspace(id).await?,
+            None => WORKBENCH.into(),
+        };
         let target = RunRef { workspace, series, number: number("run")?.map(u64::from) };
         Ok(Self { visit, target, job: number("job")?.map(|job| job as usize) })
     }
@@ -150,14 +157,22 @@ impl Subject {
     }
 
     pub(super) fn title(&self) -> String {
-        let kind = if self.target.series == Series::Explanations { "Explanation" } else { "Run" };
+        let kind = match self.target.series {
+            _ if self.target.is_check() => "Check",
+            Series::Explanations => "Explanation",
+            Series::Runs => "Run",
+        };
         format!("{kind} {}", self.target.number.unwrap_or_default())
     }
 
     /// For a page of a run, or of one of its jobs.
     pub(super) fn frame(&self, title: &str, is_live: bool) -> Frame {
         let workspace = &self.target.workspace;
-        let mut trail = vec![(view::name_of(workspace), self.visit.site.workspace_url(workspace))];
+        let mut trail = vec![if self.target.is_check() {
+            ("Workbench".to_owned(), self.visit.site.url("/checks"))
+        } else {
+            (view::name_of(workspace), self.visit.site.workspace_url(workspace))
+        }];
         trail.extend(self.job.map(|_| (self.title(), self.url())));
         Frame { trail, is_live, ..self.visit.frame(title) }
     }

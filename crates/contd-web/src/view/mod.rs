@@ -1,6 +1,7 @@
 //! From records to what the templates show. All text stays text: the templates escape it.
 
 mod ansi;
+mod check;
 mod graph;
 mod markdown;
 mod run;
@@ -8,6 +9,7 @@ mod run;
 use std::path::Path;
 
 pub(crate) use ansi::{Span, spans};
+pub(crate) use check::CheckView;
 use contd_core::record::{JobState, Timestamp};
 pub(crate) use contd_core::words::{ago, count, duration};
 pub(crate) use markdown::markdown;
@@ -29,6 +31,14 @@ pub(crate) fn class(state: &(impl Copy + Into<JobState>)) -> &'static str {
 pub(crate) fn quoted(message: &str) -> Vec<(bool, &str)> {
     let pieces: Vec<_> = [false, true].into_iter().cycle().zip(message.split('`')).collect();
     if pieces.len() % 2 == 1 { pieces } else { vec![(false, message)] }
+}
+
+/// The class for a line of a diff.
+pub(crate) fn change(line: &str) -> &'static str {
+    [("+++ ", "c8"), ("--- ", "c8"), ("@@", "c8"), ("+", "c2"), ("-", "c1")]
+        .into_iter()
+        .find(|(start, _)| line.starts_with(start))
+        .map_or("", |(_, class)| class)
 }
 
 pub(crate) fn name_of(workspace: &Path) -> String {

@@ -3,6 +3,7 @@
 mod account;
 mod artifacts;
 mod cancel;
+mod check;
 mod daemon;
 mod doctor;
 mod events;
@@ -50,6 +51,8 @@ enum Command {
     Shell(shell::Args),
     /// Have an AI provider find why a job failed
     Explain(explain::Args),
+    /// Build and run code that you do not trust yet, in the restricted sandbox
+    Check(check::Args),
     /// Check the pipeline and show its jobs in order
     Validate(validate::Args),
     /// Show what a job would see, without running it
@@ -104,6 +107,7 @@ impl Cli {
             Command::Rerun(args) => block_on(rerun::run(context, args)),
             Command::Shell(args) => block_on(shell::run(context, args)),
             Command::Explain(args) => block_on(explain::run(context, args)),
+            Command::Check(args) => block_on(check::run(context, args)),
             Command::Gc(args) => block_on(gc::run(context, args)),
             Command::Schema => crate::terminal::print_json(&contd_core::pipeline::schema())
                 .map(|()| ExitCode::SUCCESS),

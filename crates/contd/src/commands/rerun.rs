@@ -46,6 +46,9 @@ pub(super) async fn request(
     mut options: RunOptions,
 ) -> Result<Option<RunRequest>> {
     let (number, asked) = (earlier.summary.run, &earlier.summary.options);
+    if asked.check.is_some() {
+        return Err(usage("a check is not a pipeline; run `contd check` again"));
+    }
     let context = &context.with_file(asked.file.clone());
     options.inherit(asked)?;
     let mut names = asked.select.clone();

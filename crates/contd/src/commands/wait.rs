@@ -25,6 +25,6 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     };
     match printed {
         Err(error) if !failure::is_closed_pipe(&error) => Err(error),
-        _ => Ok(failure::exit_code(run.summary.state)),
+        _ => Ok(failure::exit_code(&run)),
     }
 }

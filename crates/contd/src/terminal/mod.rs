@@ -1,6 +1,7 @@
 //! All that contd shows. Colour follows the terminal and `NO_COLOR`.
 
 mod board;
+mod check;
 mod findings;
 pub(crate) mod follow;
 mod lines;

@@ -25,7 +25,9 @@ pub(crate) async fn print(
     let (summary, mut text) = (&run.summary, String::new());
     let target = RunRef { number: Some(summary.run), ..target.clone() };
     let failed: Vec<_> = run.jobs.iter().filter(|job| job.state.is_failure()).collect();
-    if target.series == Series::Explanations {
+    if target.is_check() {
+        return super::check::print(client, &target, run).await;
+    } else if target.series == Series::Explanations {
         let analysis = run.jobs.iter().find_map(|job| job.ai.as_ref()?.analysis.as_ref());
         let failure = || {
             failed
@@ -126,7 +128,7 @@ fn row(job: &JobRecord) -> [String; 4] {
     ]
 }
 
-async fn tail(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> {
+pub(super) async fn tail(client: &Client, run: &RunRef, job: &JobRecord) -> Result<String> {
     let (mut pieces, mut log) = (
         client
             .log(

@@ -16,3 +16,4 @@ mod network;
 mod remotes;
 mod terminal;
 mod ui;
+mod workbench;

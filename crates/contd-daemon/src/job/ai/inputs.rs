@@ -43,6 +43,10 @@ pub(crate) async fn gather(
             workspace: Workspace::new(plan.environment.redactor.clone()),
             unavailable: Vec::new(),
         };
+        if let Some(check) = &plan.check {
+            check.show(&plan.pipeline.jobs, &mut filler.workspace);
+            return Ok((filler.workspace, json!({"sources": [], "unavailable": []})));
+        }
         let has_current = sources.iter().any(|(source, _)| source.remote.is_none());
         let described = sources
             .iter()

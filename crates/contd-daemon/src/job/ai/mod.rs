@@ -102,11 +102,17 @@ impl Execution<'_> {
         if outcome.as_ref().is_err_and(|setback| !setback.state.is_failure()) {
             return outcome.map(drop);
         }
-        let (run, index) = (run.clone(), self.index);
-        let kept = blocking(move || keep(&run, index, &session, provenance, analysis)).await;
+        let (keeping, index, outputs) = (run.clone(), self.index, session.outputs());
+        let kept = blocking(move || keep(&keeping, index, &session, provenance, analysis)).await;
         let kept = kept.map(|artifacts| self.artifacts = artifacts);
-        outcome?;
-        Ok(kept.and(logged?.context("cannot store the job's log"))?)
+        let analysis = outcome?;
+        kept.and(logged?.context("cannot store the job's log"))?;
+        self.record.check = run
+            .check
+            .as_ref()
+            .map(|check| check.accept(&analysis, &outputs, &run.environment.redactor))
+            .transpose()?;
+        Ok(())
     }
 }
 

@@ -22,6 +22,7 @@ use super::reuse::Ingredients;
 use super::watchdog::{Halt, Watchdog};
 use super::{Execution, Setback, artifacts};
 use crate::blocking;
+use crate::check::{Capture, Observed};
 pub(crate) use ahead::Ahead;
 pub(crate) use stage::{Stage, settle};
 
@@ -29,6 +30,9 @@ pub(crate) use stage::{Stage, settle};
 const GRACE: Duration = Duration::from_secs(5);
 /// After SIGKILL, until a sandbox that does not answer is given up.
 const LAST_WAIT: Duration = Duration::from_secs(30);
+
+/// For the sandbox of a check's job, whose image may have to be pulled.
+const TIME_TO_PREPARE: Duration = Duration::from_secs(3600);
 
 /// How a command ended.
 struct Ending {
@@ -44,7 +48,10 @@ impl Execution<'_> {
         container: &Container,
         watchdog: &mut Watchdog<'_>,
     ) -> Result<(), Setback> {
-        let waiting_for = Mutex::new(None);
+        let (waiting_for, capture) =
+            (Mutex::new(None), self.run.check.as_ref().map(|_| Capture::default()));
+        // The time limit of a check is for its program alone.
+        capture.iter().for_each(|_| watchdog.allow(TIME_TO_PREPARE));
         let mut stage = watchdog.guard(self.prepare(container, &waiting_for)).await.map_err(
             |mut setback| {
                 if let (JobState::TimedOut, Some(message), Some(what)) =
@@ -58,16 +65,23 @@ impl Execution<'_> {
         let (started, script) =
             (Moment::this_tick(), Program::Script(script::program(&container.script)));
         let command = stage.command(script);
+        capture.iter().for_each(|_| watchdog.restart());
         let Ending { exit, halt, was_killed } =
-            self.run_command(&mut *stage.sandbox, command, watchdog).await?;
+            self.run_command(&mut *stage.sandbox, command, capture.as_ref(), watchdog).await?;
         self.record.usage = exit.usage;
         stage.is_cache_whole =
             !was_killed && exit.limit != Some(Limit::Memory) && exit.code != 128 + 9;
-        let (stage, outcome) = match halt {
-            Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Log(_))) => {
+        let is_about_the_program =
+            |halt: &Halt| matches!(halt, Halt::Timeout(_)) || halt.is_for_too_much_output();
+        let (stage, outcome) = match (halt, capture) {
+            (halt, Some(capture)) if halt.as_ref().is_none_or(is_about_the_program) => {
+                let setback = self.judge_check(exit, halt, capture).await;
+                self.collect(stage, started, setback, watchdog).await
+            }
+            (Some(halt @ (Halt::Stop(_) | Halt::DiskFull { .. } | Halt::Log(_))), _) => {
                 (stage, Err(halt.setback()))
             }
-            halt => {
+            (halt, _) => {
                 let setback = self.judge(container, &exit, halt, &stage);
                 self.collect(stage, started, setback, watchdog).await
             }
@@ -170,9 +184,12 @@ impl Execution<'_> {
         &self,
         sandbox: &mut dyn Sandbox,
         command: Command,
+        capture: Option<&Capture>,
         watchdog: &mut Watchdog<'_>,
     ) -> Result<Ending> {
-        let streams = sandbox.exec(command).await?;
+        let streams = capture
+            .into_iter()
+            .fold(sandbox.exec(command).await?, |streams, capture| capture.tap(streams));
         let log = Log {
             run: self.run.clone(),
             job: self.index,
@@ -196,7 +213,12 @@ impl Execution<'_> {
                 halt = watchdog.halt() => break halt,
             }
         };
-        let (exit, was_killed) = end(sandbox, watchdog).await?;
+        // Code that is not trusted gets no time to clean up.
+        let (exit, was_killed) = if capture.is_some() {
+            (kill(sandbox).await?, true)
+        } else {
+            end(sandbox, watchdog).await?
+        };
         if !is_logged {
             // The job has its reason already; a log that also failed adds nothing.
             let _ = logging.await;
@@ -227,6 +249,37 @@ impl Execution<'_> {
         let failure =
             has_failed.then(|| failure::describe(container, exit, &self.run.environment.redactor));
         halt.map(Halt::setback).or(failure.map(|message| anyhow::Error::msg(message).into()))
+    }
+
+    async fn judge_check(
+        &mut self,
+        exit: Exit,
+        halt: Option<Halt>,
+        capture: Capture,
+    ) -> Option<Setback> {
+        self.record.exit_code = halt.is_none().then_some(exit.code);
+        let (run, index, has_timed_out) =
+            (self.run.clone(), self.index, matches!(halt, Some(Halt::Timeout(_))));
+        let seen = Observed {
+            exit,
+            has_timed_out,
+            printed_too_much: halt.is_some() && !has_timed_out,
+            capture,
+        };
+        let judged = blocking(move || {
+            Some(run.check.as_ref()?.judge(
+                index,
+                &run.pipeline.jobs[index],
+                seen,
+                &run.environment.redactor,
+            ))
+        });
+        let (evidence, reason) = judged.await?;
+        self.record.check = Some(evidence);
+        reason.map(|reason| Setback {
+            state: if has_timed_out { JobState::TimedOut } else { JobState::Failed },
+            message: Some(reason),
+        })
     }
 
     /// Reads its test reports and keeps its artifacts, either of which can fail a job that passed.

@@ -10,7 +10,7 @@ use contd_core::config::Config;
 use contd_web::{Operator, Order, ProviderEdit};
 use toml_edit::{DocumentMut, Item, Table, value};
 
-use crate::commands::{explain, rerun};
+use crate::commands::{check, explain, rerun};
 use crate::context::{self, Context};
 use crate::failure::usage;
 use crate::request::RunOptions;
@@ -36,6 +36,15 @@ impl Operator for Commands {
                 )
                 .await?;
                 request.ok_or_else(|| usage("all jobs of that run passed"))
+            }
+            Order::Check { submission, has_consent } => {
+                let request = RunRequest {
+                    runtime: self.options.runtime(),
+                    allow_remote_ai: has_consent || self.options.allow_remote_ai,
+                    caller: context.caller()?,
+                    ..Default::default()
+                };
+                check::complete(context, client, request, *submission).await
             }
             Order::Explain { job } => {
                 let question = explain::Question {

@@ -3,6 +3,7 @@
 mod artifacts;
 mod cache;
 mod cancel;
+mod checks;
 mod commands;
 mod flow;
 mod git;

@@ -1,0 +1,73 @@
+//! Finds what compilers and sanitizers say about lines of the submitted files.
+
+use super::{Diagnostic, Severity};
+use crate::redact::Redactor;
+
+const MAX_DIAGNOSTICS: usize = 100;
+const MAX_MESSAGE: usize = 500;
+
+/// The file, line and column that `text` starts with, and the rest.
+fn position<'a>(text: &'a str, files: &[&'a str]) -> Option<(&'a str, u32, Option<u32>, &'a str)> {
+    let number = |text: &'a str| {
+        let (digits, rest) =
+            text.split_at(text.find(|char: char| !char.is_ascii_digit()).unwrap_or(text.len()));
+        Some((digits.parse().ok()?, rest.trim_start_matches(':')))
+    };
+    let (file, rest) =
+        text.trim_start_matches("/workspace/").trim_start_matches("./").split_once(':')?;
+    let (line, rest) = number(rest.trim_start().trim_start_matches("line "))?;
+    let (column, rest) = number(rest).map_or((None, rest), |(column, rest)| (Some(column), rest));
+    Some((files.iter().find(|name| **name == file)?, line, column, rest.trim()))
+}
+
+/// For a text such as `warning: …`, `error[E0308]: …` or `SyntaxError: …`.
+fn labelled(text: &str) -> Option<(Severity, &str)> {
+    let (label, message) = text.split_once(": ").filter(|(label, _)| label.len() < 32)?;
+    let label = label.split('[').next()?.to_lowercase();
+    let severity = [("error", Severity::Error), ("warning", Severity::Warning)]
+        .into_iter()
+        .find(|(word, _)| label.ends_with(word))?;
+    Some((severity.1, message))
+}
+
+/// `log` is what they printed.
+pub fn diagnostics(log: &str, files: &[&str], redactor: &Redactor) -> Vec<Diagnostic> {
+    let log = redactor.text(log);
+    let (lines, mut found) = (log.lines().collect::<Vec<_>>(), Vec::<Diagnostic>::new());
+    // A sanitizer names its finding, and then the frames. The first in a submitted file is its place.
+    let mut finding = None;
+    for (index, text) in lines.iter().enumerate() {
+        if let Some((_, what)) = text.split_once("ERROR: AddressSanitizer: ") {
+            finding = what.split(" on ").next();
+        }
+        let (rust, frame) =
+            (text.trim_start().strip_prefix("--> "), finding.and(text.find(" /workspace/")));
+        let Some((file, line, column, rest)) =
+            position(rust.or(frame.map(|at| &text[at + 1..])).unwrap_or(text), files)
+        else {
+            continue;
+        };
+        let said = match (rust, frame) {
+            (Some(_), _) => labelled(lines[index.saturating_sub(1)]),
+            (_, Some(_)) => finding.take().map(|what| (Severity::Error, what)),
+            // Node shows the line first.
+            _ if rest.is_empty() => lines[index..]
+                .iter()
+                .take(6)
+                .rev()
+                .find_map(|text| labelled(text).filter(|_| text.contains("Error: "))),
+            _ => labelled(rest).or((rest.to_lowercase().starts_with("syntax error")
+                || rest.starts_with("unexpected"))
+            .then_some((Severity::Error, rest))),
+        };
+        let Some((severity, message)) = said else { continue };
+        let message = redactor.text(&message[..message.floor_char_boundary(MAX_MESSAGE)]);
+        let diagnostic = Diagnostic { file: file.to_owned(), line, column, severity, message };
+        if found.len() == MAX_DIAGNOSTICS {
+            break;
+        } else if !found.contains(&diagnostic) {
+            found.push(diagnostic);
+        }
+    }
+    found
+}

@@ -1,0 +1,118 @@
+//! What a model is shown of a check, and whether its answer is a suggestion.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use contd_ai::{Outputs, Workspace};
+use contd_core::Digest;
+use contd_core::check::{self, Evidence, Verdict};
+use contd_core::pipeline::Job;
+use contd_core::record::Analysis;
+use contd_core::redact::{MASK, Redactor};
+use contd_core::tree::{Node, Tree};
+
+use super::{Check, path};
+
+const MAX_STDERR: usize = 4 << 10;
+
+/// How a job went, for the model.
+pub(super) struct Judged {
+    verdict: Verdict,
+    text: String,
+}
+
+impl Judged {
+    pub(super) fn new(
+        evidence: &Evidence,
+        reason: Option<&str>,
+        stderr: &str,
+        redactor: &Redactor,
+    ) -> Self {
+        // A program may print a binary fixture.
+        let stderr = redactor.text(if stderr.contains(['\0', '\u{fffd}']) { "" } else { stderr });
+        let (diff, stderr) = (
+            evidence.diff.as_deref().unwrap_or_default(),
+            &stderr[..stderr.floor_char_boundary(MAX_STDERR)],
+        );
+        Self {
+            verdict: evidence.verdict,
+            text: format!("{}\n{diff}{stderr}", reason.unwrap_or_default()),
+        }
+    }
+}
+
+impl Check {
+    pub(super) fn lacks_compiler(&self) -> bool {
+        self.judged[0].get().is_some_and(|build| build.verdict == Verdict::NoCompiler)
+    }
+
+    /// Only text: the sources, the cases, and how they went.
+    pub(crate) fn show(&self, jobs: &[Job], workspace: &mut Workspace) {
+        let files = self
+            .submission
+            .files
+            .iter()
+            .map(|file| (format!("/sources/current/{}", file.name), Some(&file.content)));
+        let cases =
+            self.submission.cases.iter().filter(|_| self.outline.fuzz_seconds.is_none()).flat_map(
+                |case| {
+                    [
+                        (format!("/cases/{}.in", case.name), Some(&case.input)),
+                        (format!("/cases/{}.out", case.name), case.expected.as_ref()),
+                    ]
+                },
+            );
+        for (path, data) in
+            files.chain(cases).filter(|(path, _)| contd_ai::why_withheld(path.as_bytes()).is_none())
+        {
+            data.and_then(|data| data.text())
+                .into_iter()
+                .for_each(|text| workspace.add_text(path.clone(), text.to_owned()));
+        }
+        let mut results = String::new();
+        for (job, judged) in
+            jobs.iter().zip(&self.judged).filter_map(|(job, judged)| Some((job, judged.get()?)))
+        {
+            let _ =
+                writeln!(results, "## {}: {}\n{}", job.name, judged.verdict, judged.text.trim());
+        }
+        workspace.add_text("/results.txt".to_owned(), results);
+    }
+
+    /// `outputs` must be stored. From here on, the suggestion's jobs get them.
+    pub(crate) fn accept(
+        &self,
+        analysis: &Analysis,
+        outputs: &Outputs,
+        redactor: &Redactor,
+    ) -> Result<Evidence> {
+        const REJECTED: &str = "the suggestion was rejected";
+        ensure!(analysis.structured, "{REJECTED}, as the model's answer does not fit the schema");
+        let (mut diff, mut changed) = (String::new(), Vec::new());
+        for file in &self.submission.files {
+            let Some((old, new)) =
+                file.content.text().zip(outputs.get(&format!("/output/{}", file.name)))
+            else {
+                continue;
+            };
+            ensure!(
+                old.contains(MASK) || !new.contains(MASK),
+                "{REJECTED}, as {} holds what looks like a secret, which the model cannot see",
+                file.name
+            );
+            diff += &check::unified(&file.name, old, new);
+            changed.push((
+                path(&file.name),
+                Node::File { digest: Digest::of(new), size: new.len() as u64, mode: 0o644 },
+            ));
+        }
+        ensure!(!diff.is_empty(), "{REJECTED}, as it changes no file");
+        _ = self.trees[1].set(Arc::new(self.tree(false).overlaid([&Tree::new(changed)])));
+        Ok(Evidence {
+            verdict: Verdict::Passed,
+            diagnostics: Vec::new(),
+            diff: Some(redactor.text(&diff)),
+        })
+    }
+}
