@@ -1,7 +1,7 @@
 //! Calls about accounts.
 
 use contd_core::account::{
-    Enrolled, KeysRequest, Locked, Secret, SetSecrets, SignIn, SignedIn, Status, Unlock,
+    Delete, Enrolled, KeysRequest, Locked, Secret, SetSecrets, SignIn, SignedIn, Status, Unlock,
 };
 use hyper::Method;
 
@@ -22,8 +22,13 @@ impl Client {
         self.ask(Call::new(Method::POST, "/v1/account").json(request)?).await
     }
 
-    pub async fn delete_account(&self) -> Result<()> {
-        self.ask(Call::new(Method::DELETE, "/v1/account")).await
+    pub async fn delete_account(&self, request: &Delete) -> Result<()> {
+        self.ask(Call::new(Method::DELETE, "/v1/account").json(request)?).await
+    }
+
+    /// Ends this session alone.
+    pub async fn sign_out(&self) -> Result<()> {
+        self.ask(Call::new(Method::DELETE, "/v1/session")).await
     }
 
     /// Returns the token of a session that has yet to be unlocked.

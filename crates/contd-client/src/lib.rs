@@ -221,11 +221,12 @@ impl Client {
         job: &str,
         part: LogPart,
         text: String,
+        from: Option<u64>,
     ) -> Result<Matches> {
         self.ask(run.call(
             Method::GET,
             "/matches",
-            RunQuery { text: Some(text), ..part.of(job) },
+            RunQuery { text: Some(text), from, ..part.of(job) },
         )?)
         .await
     }

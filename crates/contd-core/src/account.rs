@@ -119,6 +119,15 @@ pub struct Enrolled {
     /// That of a session which has given the phrase.
     pub token: Secret,
     pub recovery_key: Secret,
+    /// Why the account could not be unlocked, though its secrets are set.
+    pub problem: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delete {
+    pub name: Name,
+    pub secrets: Secrets,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,6 +155,10 @@ pub struct Status {
     /// Whether an account has ever been created.
     pub enabled: bool,
     pub accounts: Vec<Name>,
+    /// Those whose keys are in memory.
+    pub open: Vec<Name>,
+    /// A plain store that lies beside the accounts, and that contd no longer reads.
+    pub stray_store: Option<std::path::PathBuf>,
     /// Of the request's session.
     pub account: Option<Name>,
     /// Whether that session has given the vault phrase.
@@ -155,8 +168,8 @@ pub struct Status {
 #[derive(Serialize, Deserialize)]
 pub struct Locked {
     pub accounts: Vec<Name>,
-    /// An account's keys are wiped, and its caches removed, when these have ended.
-    pub runs_under_way: usize,
+    /// Those that keep their keys and caches until their work has ended.
+    pub busy: Vec<Name>,
 }
 
 /// Lists the providers that have a stored key, after any change.

@@ -157,7 +157,7 @@ pub struct RunQuery {
     pub attempt: Option<u32>,
     /// For a job's log: only this stream.
     pub stream: Option<Stream>,
-    /// For the lines of a log: the first, counted from 1.
+    /// For the lines or the matches of a log: the first, counted from 1.
     pub from: Option<u64>,
     /// For a search of a log: what to find.
     pub text: Option<String>,
@@ -194,7 +194,7 @@ pub struct Lines {
 pub struct Matches {
     /// How many lines match.
     pub total: u64,
-    /// The numbers of the first 10,000.
+    /// The numbers of up to 10,000 of them.
     pub lines: Vec<u64>,
 }
 

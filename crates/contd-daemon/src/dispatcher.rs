@@ -106,7 +106,9 @@ pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceive
     drop(run);
     if contd_core::lock(&tenant.parked).contains_key(&key) {
         let wait = if state == RunState::Failed { PARKING_TIME } else { Duration::ZERO };
-        daemon.leaving.run_until_cancelled(tokio::time::sleep(wait)).await;
+        let mut is_locked = tenant.is_locked.subscribe();
+        let until_locked = async { drop(is_locked.wait_for(|&is_locked| is_locked).await) };
+        daemon.leaving.run_until_cancelled(tokio::time::timeout(wait, until_locked)).await;
         let unclaimed = contd_core::lock(&tenant.parked).remove(&key);
         futures_util::future::OptionFuture::from(unclaimed.map(|parked| parked.stage.close()))
             .await;

@@ -11,7 +11,7 @@ use contd_core::schedule::Stop;
 use contd_runtime::{Caches, ProgressFn};
 use contd_source::{Launcher, Remotes, Sources};
 use contd_store::{RunKey, Store};
-use tokio::sync::{Mutex, broadcast, mpsc};
+use tokio::sync::{Mutex, broadcast, mpsc, watch};
 
 use crate::activity::Activity;
 use crate::runtimes::Runtimes;
@@ -35,6 +35,8 @@ pub(crate) struct Tenant {
     pub parked: std::sync::Mutex<HashMap<RunKey, shell::Parked>>,
     /// The limits of the run that ended last, until the garbage collector has applied them.
     pub limits_due: std::sync::Mutex<Option<Limits>>,
+    /// No session is left, though runs may be.
+    pub is_locked: watch::Sender<bool>,
     /// Its requests and plans.
     pub activity: Activity,
     pub progress: broadcast::Sender<Progress>,
@@ -65,6 +67,7 @@ impl Tenant {
             active: Default::default(),
             parked: Default::default(),
             limits_due: Default::default(),
+            is_locked: Default::default(),
             activity: Default::default(),
             progress: broadcast::Sender::new(16),
         }))

@@ -58,7 +58,7 @@ impl Store {
             for (index, frame) in frames.iter().enumerate() {
                 if lines.len() == wanted {
                     break;
-                } else if frame.1 < to_skip || (frame.1 == 0 && line.len() > MAX_LINE) {
+                } else if frame.1 < to_skip {
                     to_skip -= frame.1;
                     continue;
                 }
@@ -74,7 +74,7 @@ impl Store {
                 for piece in rest.split_inclusive(|&byte| byte == b'\n').take(wanted - lines.len())
                 {
                     let body = piece.strip_suffix(b"\n").unwrap_or(piece);
-                    line.extend(&body[..body.len().min(MAX_LINE + 1 - line.len())]);
+                    extend(&mut line, body);
                     lines.extend(
                         (body.len() < piece.len()).then(|| shown(std::mem::take(&mut line))),
                     );
@@ -85,8 +85,14 @@ impl Store {
         })
     }
 
-    /// The lines that hold `wanted`, in any letter case and whatever its colours.
-    pub fn search_log(&self, key: RunKey, log: Selection, wanted: &str) -> Result<Matches> {
+    /// The lines that hold `wanted`, in any letter case and whatever its colours, from match number `from` on.
+    pub fn search_log(
+        &self,
+        key: RunKey,
+        log: Selection,
+        wanted: &str,
+        from: u64,
+    ) -> Result<Matches> {
         let pattern = RegexBuilder::new(&regex::escape(wanted))
             .case_insensitive(true)
             .build()
@@ -103,7 +109,10 @@ impl Store {
                     line += breaks(&text[position..found.start()]);
                     if std::mem::replace(&mut last_match, line) != line {
                         matches.total += 1;
-                        matches.lines.extend((matches.lines.len() < MAX_MATCHES).then_some(line));
+                        matches.lines.extend(
+                            (matches.total >= from && matches.lines.len() < MAX_MATCHES)
+                                .then_some(line),
+                        );
                     }
                     position = memchr::memchr(b'\n', &text[found.start()..])
                         .map_or(text.len(), |end| found.start() + end);
@@ -118,7 +127,21 @@ impl Store {
     }
 }
 
+/// Text after a carriage return replaces the line, as a progress bar intends. One byte over the
+/// limit marks a line that was cut.
+fn extend(line: &mut Vec<u8>, piece: &[u8]) {
+    for part in piece.split_inclusive(|&byte| byte == b'\r') {
+        let text = part.strip_suffix(b"\r").unwrap_or(part);
+        if line.pop_if(|last| *last == b'\r').is_some() && !text.is_empty() {
+            line.clear();
+        }
+        line.extend(&text[..text.len().min(MAX_LINE + 1 - line.len())]);
+        line.extend(&part[text.len()..]);
+    }
+}
+
 fn shown(mut line: Vec<u8>) -> String {
+    line.pop_if(|last| *last == b'\r');
     if line.len() > MAX_LINE {
         line.splice(MAX_LINE.., *b" [cut]");
     }

@@ -261,6 +261,27 @@ fn a_changed_byte_anywhere_is_an_error_or_changes_nothing() {
     assert!(errors > 45, "{errors}");
 }
 
+#[test]
+fn a_progress_bar_does_not_hide_what_follows_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    let run = logged(
+        &store,
+        &[
+            "10%\r".repeat(2000),
+            "x".repeat(5000),
+            "\r".into(),
+            "error\r".into(),
+            "\n".into(),
+            "y".repeat(5000),
+        ],
+    );
+    assert_eq!(
+        store.log_lines(run, Selection::job(0), None, 9).unwrap().lines,
+        ["error".to_owned(), "y".repeat(4096) + " [cut]"]
+    );
+}
+
 proptest! {
     #![proptest_config(contd_core::seeded!(60))]
 
@@ -275,7 +296,7 @@ proptest! {
         prop_assert_eq!(read.total, all.len() as u64);
         prop_assert_eq!(read.lines, all.iter().copied().skip(skipped).take(limit as usize).collect::<Vec<_>>());
         let matching: Vec<_> = (1..).zip(&all).filter(|(_, line)| line.to_lowercase().contains("ab")).map(|(number, _)| number).collect();
-        prop_assert_eq!(store.search_log(run, Selection::job(0), "aB").unwrap().lines, matching);
+        prop_assert_eq!(store.search_log(run, Selection::job(0), "aB", 1).unwrap().lines, matching);
     }
 }
 

@@ -70,7 +70,7 @@ let isConnected = false;
 // A browser allows six connections to a host, so a hidden tab gives up its own.
 async function listen() {
   listening.abort();
-  if (document.hidden) return;
+  if (document.hidden || document.body.hasAttribute("data-public")) return;
   const { signal } = (listening = new AbortController());
   while (!signal.aborted) {
     try {

@@ -6,6 +6,8 @@ const LINE_PX = 20;
 const PADDING_PX = 16;
 /** As the server gives them. */
 const PAGE_LINES = 250;
+const MATCHES_AT_ONCE = 10_000;
+const RECOUNT_MS = 500;
 const PAGES_KEPT = 100;
 const SPARE_LINES = 40;
 /** Browsers cannot lay out much more. A longer log scrolls faster than its scroll bar. */
@@ -25,6 +27,8 @@ class Log {
   /** It stays at the end as the log grows. */
   isFollowing = true;
   marked = 0;
+  /** The line whose match was last scrolled to sideways. */
+  revealed = 0;
   highlighted = "";
 
   /** @param {HTMLElement} view */
@@ -105,8 +109,10 @@ class Log {
     this.pages.delete(page);
     this.pages.set(page, lines);
     for (const old of [...this.pages.keys()].slice(0, -PAGES_KEPT)) this.pages.delete(old);
+    const hasGrown = total !== this.total;
     this.total = total;
     this.resize();
+    if (hasGrown) this.view.dispatchEvent(new Event("grown"));
   }
 
   /** Rows that stay in view are left alone, so a selection survives. */
@@ -140,47 +146,79 @@ class Log {
   }
 
   highlight() {
-    const [wanted, ranges] = [this.highlighted.toLowerCase(), /** @type {StaticRange[]} */ ([])];
-    const walker = document.createTreeWalker(this.rows, NodeFilter.SHOW_TEXT);
-    for (let node; wanted && (node = walker.nextNode()); ) {
-      const text = node.textContent?.toLowerCase() ?? "";
-      for (let at = text.indexOf(wanted); at >= 0; at = text.indexOf(wanted, at + wanted.length)) {
-        ranges.push(new StaticRange({ startContainer: node, startOffset: at, endContainer: node, endOffset: at + wanted.length }));
-      }
-    }
+    const ranges = this.highlighted ? [...this.drawn.values()].flatMap((row) => rangesOf(row, this.highlighted)) : [];
     CSS.highlights?.set("match", new Highlight(...ranges));
+    const [first] = this.revealed === this.marked ? [] : ranges.filter((range) => this.drawn.get(this.marked)?.contains(range.startContainer));
+    if (!first) return;
+    this.revealed = this.marked;
+    const left = first.getBoundingClientRect().left - this.rows.getBoundingClientRect().left;
+    this.view.scrollLeft = left < this.view.clientWidth * 0.8 ? 0 : left - this.view.clientWidth / 2;
   }
 }
 
 /** @param {number} line */
 const pageOf = (line) => Math.floor((line - 1) / PAGE_LINES);
 
+/**
+ * Where `wanted` stands in a row, even if its colour changes on the way.
+ * @param {HTMLElement} row
+ * @param {string} wanted
+ */
+function rangesOf(row, wanted) {
+  /** @type {[Node, number][]} */
+  const places = [];
+  const walker = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode()); ) {
+    for (let offset = 0; offset < (node.nodeValue?.length ?? 0); offset++) places.push([node, offset]);
+  }
+  const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "giu");
+  return [...(row.textContent ?? "").matchAll(pattern)].map(({ 0: text, index }) => {
+    const [range, start, end] = [new Range(), places[index], places[index + text.length - 1]];
+    if (start) range.setStart(...start);
+    if (end) range.setEnd(end[0], end[1] + 1);
+    return range;
+  });
+}
+
 /** @param {Log} log */
 function offerSearch(log) {
   const input = /** @type {HTMLInputElement} */ (element("text"));
-  /** @type {{total: number, lines: number[]}} */
-  let matches = { total: 0, lines: [] };
-  let [searched, linesSearched, place, isSearching] = ["", 0, 0, false];
+  /** A stretch of the matches, from number `skipped` on. */
+  let known = { text: "", lineCount: 0, skipped: 0, total: 0, lines: /** @type {number[]} */ ([]) };
+  let place = 0;
+  let turn = Promise.resolve();
 
-  /** @param {number} step */
-  async function search(step) {
-    if (isSearching) return;
-    while (searched !== input.value || (step !== 0 && linesSearched !== log.total)) {
-      if (searched !== input.value) [place, step] = [0, 0];
-      [searched, linesSearched, isSearching] = [input.value, log.total, true];
-      const asking = searched ? log.ask("matches", { text: searched }) : Promise.resolve({ total: 0, lines: [] });
-      matches = await asking.finally(() => (isSearching = false));
-      if (searched === input.value) break;
-    }
-    const { total, lines } = matches;
-    place = (place + step + lines.length) % (lines.length || 1);
-    element("found").textContent = total ? `${(place + 1).toLocaleString()} of ${total.toLocaleString()}` : searched && "No match";
-    [log.highlighted, log.marked] = [searched, 0];
-    const line = lines[place];
-    if (line) log.goTo(line);
-    else log.draw();
+  async function fetchMatches() {
+    const wanted = { text: input.value, lineCount: log.total, skipped: place - (place % MATCHES_AT_ONCE) };
+    if (wanted.text === known.text && wanted.lineCount === known.lineCount && wanted.skipped === known.skipped) return;
+    const found = wanted.text ? await log.ask("matches", { text: wanted.text, from: String(wanted.skipped + 1) }) : { total: 0, lines: [] };
+    known = { ...wanted, ...found };
   }
 
+  /** With no `step`, it counts again and stays where it is. @param {number} [step] */
+  async function move(step) {
+    if (input.value !== known.text) [place, step] = [0, 0];
+    await fetchMatches();
+    place = (place + (step ?? 0) + known.total) % (known.total || 1);
+    await fetchMatches();
+    const { text, total, lines, skipped } = known;
+    element("found").textContent = total ? `${(place + 1).toLocaleString()} of ${total.toLocaleString()}` : text && "No match";
+    log.highlighted = text;
+    const line = lines[place - skipped];
+    if (step === undefined) return log.draw();
+    [log.marked, log.revealed] = [0, 0];
+    return line ? log.goTo(line) : log.draw();
+  }
+
+  /** @param {number} [step] */
+  const search = (step) => (turn = turn.then(() => move(step)).catch(() => void (element("found").textContent = "The search failed")));
+
+  let isCounting = false;
+  log.view.addEventListener("grown", () => {
+    if (isCounting || !input.value) return;
+    isCounting = true;
+    setTimeout(() => search().then(() => (isCounting = false)), RECOUNT_MS);
+  });
   input.addEventListener("input", () => search(0));
   input.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;

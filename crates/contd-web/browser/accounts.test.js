@@ -19,9 +19,9 @@ test("an account is created, locked, unlocked and recovered", async (t) => {
   const history = () => page.getByRole("link", { name: "Run 1" }).waitFor();
   await page.getByRole("link", { name: "Account" }).click();
   await fill(page, { name: "ada", ...newSecrets("a password", "the long vault phrase") });
-  await press("Create account");
+  await page.getByRole("button", { name: "Create account" }).dblclick({ delay: 40 });
   const key = await page.locator("#recovery-key").textContent();
-  await page.getByRole("link", { name: "I have kept it" }).click();
+  await press("I have kept it");
   await history();
   const address = page.url();
 
@@ -43,7 +43,7 @@ test("an account is created, locked, unlocked and recovered", async (t) => {
   await page.getByRole("link", { name: "Use a recovery key" }).click();
   await fill(page, { recovery_key: key, ...newSecrets("another password", "another long phrase") });
   await press("Recover");
-  await page.getByRole("link", { name: "I have kept it" }).click();
+  await press("I have kept it");
   await history();
 });
 

@@ -69,6 +69,10 @@ test("a million lines scroll and are searched", async (t) => {
   await isInView(77_777);
   await page.keyboard.press("Shift+Enter");
   await isInView(777_779);
+  await page.locator("#text").fill("line");
+  await page.getByText("1 of 1,000,000").waitFor();
+  await page.keyboard.press("Shift+Enter");
+  await isInView(1_000_000);
   assert.ok((await page.locator("#log .line").count()) < 200);
 });
 

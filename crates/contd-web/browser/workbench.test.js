@@ -9,7 +9,7 @@ async function workbench(test) {
   await page.getByRole("link", { name: "Workbench" }).click();
   await page.locator(".monaco-editor .view-line").first().waitFor();
   /** @type {(number: number, state: string) => Promise<void>} */
-  const ends = (number, state) => page.getByRole("heading", { name: `Check ${number} ${state}` }).waitFor();
+  const ends = (number, state) => page.locator("h2", { hasText: `Check ${number} ${state}` }).waitFor();
   return { ...opened, ends };
 }
 

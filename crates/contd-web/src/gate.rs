@@ -54,6 +54,8 @@ pub(crate) struct Browser {
     /// Of its session with the daemon, which the browser itself never sees.
     pub token: Option<Secret>,
     pub account: Option<String>,
+    /// Until the user says that they have kept it.
+    pub recovery_key: Option<Secret>,
     /// The page that it wanted when it was sent to sign in.
     pub wanted: Option<String>,
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use contd_core::account::{Enrolled, Name, Proof, Secret, Secrets, SetSecrets};
+use contd_core::account::{Delete, Enrolled, Name, Proof, Secret, Secrets, SetSecrets};
 use contd_core::lock;
 use contd_store::RootKey;
 
 use super::attempts::Attempts;
-use super::{LAST_MOMENT, clear, lock_up, prove};
+use super::{LAST_MOMENT, clear, lock_accounts, prove};
 use crate::api::Failure;
 use crate::{Daemon, blocking};
 
@@ -38,9 +38,9 @@ pub(crate) async fn set_secrets(
         sessions.end_all_of(&name);
         sessions.begin(name.clone(), timeouts)?
     };
-    // The recovery key must get out whatever happens. The next unlock meets the same failure.
-    let _ = prove(daemon, &token, &name, key).await;
-    Ok(Enrolled { token, recovery_key })
+    // The recovery key must get out whatever happens.
+    let problem = prove(daemon, &token, &name, key).await.err().map(|failure| failure.to_string());
+    Ok(Enrolled { token, recovery_key, problem })
 }
 
 async fn check(
@@ -67,6 +67,7 @@ async fn create(
     secrets: Secrets,
 ) -> Result<(RootKey, Secret), Failure> {
     let (sessions, disk) = (&daemon.tenants.sessions, daemon.tenants.disk.clone());
+    daemon.tenants.check_mode()?;
     if disk.names().contains(&name) {
         return Err(Failure::invalid(format!(
             "there is an account `{name}` already; unlock it, or choose another name"
@@ -106,16 +107,21 @@ async fn create(
     Ok(created?)
 }
 
-/// The account of the session `token`.
-pub(crate) async fn delete(daemon: &Daemon, token: &str) -> Result<(), Failure> {
-    let tenants = &daemon.tenants;
-    let name = lock(&tenants.sessions).find(token)?.account.clone();
-    let tenant = tenants.admit(token)?.tenant;
-    if !tenant.active.lock().await.is_empty() {
+/// It opens no store, so that one which is damaged or fills the disk can be deleted too.
+pub(crate) async fn delete(
+    daemon: &Daemon,
+    Delete { name, secrets }: Delete,
+) -> Result<(), Failure> {
+    let (tenants, disk) = (&daemon.tenants, daemon.tenants.disk.clone());
+    check(daemon, &mut *tenants.turn.lock().await, &name, Proof::Secrets(secrets)).await?;
+    let open = lock(&tenants.sessions).open.get(&name).cloned();
+    if let Some(tenant) = open
+        && !tenant.active.lock().await.is_empty()
+    {
         return Err(under_way());
     }
-    lock_up(daemon, token).await;
-    let (_turn, disk) = (tenants.turn.lock().await, tenants.disk.clone());
+    lock_accounts(daemon, vec![name.clone()]).await;
+    let _turn = tenants.turn.lock().await;
     if lock(&tenants.sessions).open.contains_key(&name) {
         return Err(under_way());
     }

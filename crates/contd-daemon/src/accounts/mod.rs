@@ -74,10 +74,14 @@ impl Tenants {
 
     pub(crate) fn status(&self, token: &str) -> Status {
         let (accounts, mut sessions) = (self.disk.names(), lock(&self.sessions));
-        let (enabled, session) = (sessions.plain.is_none(), sessions.find(token).ok());
+        let open =
+            accounts.iter().filter(|name| sessions.open.contains_key(*name)).cloned().collect();
+        let session = sessions.find(token).ok();
         Status {
-            enabled,
+            enabled: !self.disk.plain_store().is_ok_and(|store| store.is_some()),
+            stray_store: self.disk.stray_store().map(ToOwned::to_owned),
             accounts,
+            open,
             unlocked: session.as_ref().is_some_and(|session| session.is_proven),
             account: session.map(|session| session.account.clone()),
         }
@@ -91,7 +95,22 @@ impl Tenants {
         lock(&self.sessions).begin(name, timeouts)
     }
 
+    pub(crate) fn sign_out(&self, token: &str) {
+        lock(&self.sessions).find(token).into_iter().for_each(|session| session.ended.cancel());
+    }
+
+    /// Else an account would seem unlocked while its runs went to the plain store.
+    fn check_mode(&self) -> Result<(), Failure> {
+        if lock(&self.sessions).plain.is_some() && self.disk.plain_store()?.is_none() {
+            return Err(Failure::unavailable(
+                "accounts were copied in while the daemon ran; run `contd daemon stop`, and try again",
+            ));
+        }
+        Ok(())
+    }
+
     fn vault(&self, name: &Name) -> Result<Vault, Failure> {
+        self.check_mode()?;
         if !self.disk.names().contains(name) {
             return Err(Failure::not_found(format!(
                 "there is no account `{name}`; `contd account status` lists them"
@@ -162,6 +181,7 @@ async fn prove(
     let mut sessions = lock(&tenants.sessions);
     let session = sessions.find(token)?;
     session.is_proven = true;
+    tenant.is_locked.send_replace(false);
     tokio::spawn(watch(daemon.clone(), session.clone(), tenant.clone()));
     sessions.open.insert(name.clone(), tenant);
     Ok(())
@@ -180,6 +200,7 @@ async fn watch(
             lock(&daemon.tenants.sessions).end_all_of(&account);
         }
     }
+    tenant.is_locked.send_replace(!lock(&daemon.tenants.sessions).is_unlocked(&account));
     tenant.activity.until_idle().await;
     let _turn = daemon.tenants.turn.lock().await;
     close(&daemon, &account).await;
@@ -206,32 +227,30 @@ async fn clear(daemon: &Daemon, cache: PathBuf) {
     }
 }
 
-/// Locks the session's account; or with no session, all. Those with no run are closed on return.
+/// Locks the session's account; or with no session, all.
 pub(crate) async fn lock_up(daemon: &Daemon, token: &str) -> Locked {
-    let (accounts, open) = {
-        let mut sessions = lock(&daemon.tenants.sessions);
-        let accounts = sessions
-            .find(token)
-            .map_or_else(|_| daemon.tenants.disk.names(), |session| vec![session.account.clone()]);
-        accounts.iter().for_each(|name| sessions.end_all_of(name));
-        (accounts, sessions.open.clone())
-    };
-    let mut runs_under_way = 0;
+    let own =
+        lock(&daemon.tenants.sessions).find(token).map(|session| vec![session.account.clone()]);
+    lock_accounts(daemon, own.unwrap_or_else(|_| daemon.tenants.disk.names())).await
+}
+
+/// Those with no run are closed on return.
+async fn lock_accounts(daemon: &Daemon, accounts: Vec<Name>) -> Locked {
+    let sessions = &daemon.tenants.sessions;
+    accounts.iter().for_each(|name| lock(sessions).end_all_of(name));
+    let open = lock(sessions).open.clone();
     for tenant in accounts.iter().filter_map(|name| open.get(name)) {
-        match tenant.active.lock().await.len() {
-            0 => {}
-            runs => {
-                runs_under_way += runs;
-                continue;
-            }
+        if tenant.active.lock().await.is_empty() {
+            let _ = tokio::time::timeout(LAST_MOMENT, tenant.activity.until_idle()).await;
         }
-        let _ = tokio::time::timeout(LAST_MOMENT, tenant.activity.until_idle()).await;
     }
     let _turn = daemon.tenants.turn.lock().await;
     for name in &accounts {
         close(daemon, name).await;
     }
-    Locked { accounts, runs_under_way }
+    let busy =
+        accounts.iter().filter(|name| lock(sessions).open.contains_key(*name)).cloned().collect();
+    Locked { accounts, busy }
 }
 
 /// Removes the caches that a crash left of accounts that were open, or of the plain mode.

@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
 use contd_core::account::{
-    Enrolled, KeysRequest, Locked, Secret, SetSecrets, SignIn, SignedIn, Status, Unlock,
+    Delete, Enrolled, KeysRequest, Locked, Secret, SetSecrets, SignIn, SignedIn, Status, Unlock,
 };
 use futures_util::{StreamExt, stream};
 
@@ -79,9 +79,14 @@ pub(super) async fn set_secrets(
 
 pub(super) async fn delete(
     State(daemon): Shared,
-    Token(token): Token,
+    Json(request): Json<Delete>,
 ) -> Result<Json<()>, Failure> {
-    whole(async move { accounts::delete(&daemon, &token).await }).await
+    whole(async move { accounts::delete(&daemon, request).await }).await
+}
+
+pub(super) async fn sign_out(State(daemon): Shared, Token(token): Token) -> Json<()> {
+    daemon.tenants.sign_out(&token);
+    Json(())
 }
 
 pub(super) async fn sign_in(

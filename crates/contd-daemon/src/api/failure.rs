@@ -40,6 +40,12 @@ impl Failure {
     }
 }
 
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl From<contd_store::Error> for Failure {
     fn from(error: contd_store::Error) -> Self {
         Self::unavailable(anyhow::Error::new(error))

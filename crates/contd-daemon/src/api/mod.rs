@@ -57,7 +57,10 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
             "/v1/account",
             get(accounts::status).post(accounts::set_secrets).delete(accounts::delete),
         )
-        .route("/v1/session", post(accounts::sign_in).put(accounts::unlock))
+        .route(
+            "/v1/session",
+            post(accounts::sign_in).put(accounts::unlock).delete(accounts::sign_out),
+        )
         .layer(from_fn_with_state(daemon.clone(), daemon::admit))
         .route("/v1/lock", post(accounts::lock))
         .route("/v1/daemon", get(daemon::show).delete(daemon::stop))

@@ -60,7 +60,12 @@ pub(super) async fn matches(target: Target) -> Result<Json<Matches>, Failure> {
             .filter(|text| (1..=1000).contains(&text.len()) && !text.contains('\n'));
         let text =
             text.ok_or_else(|| Failure::invalid("`text` must be one line of 1 to 1,000 bytes"))?;
-        Ok(Json(store.search_log(*key, log(&target, &store.job_names(*key)?)?, text)?))
+        Ok(Json(store.search_log(
+            *key,
+            log(&target, &store.job_names(*key)?)?,
+            text,
+            query.from.unwrap_or(1),
+        )?))
     })
     .await
 }

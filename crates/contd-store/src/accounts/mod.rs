@@ -62,6 +62,12 @@ impl Accounts {
         Ok((!self.dir.try_exists()?).then_some(&self.plain))
     }
 
+    /// One that was there before accounts were copied in.
+    pub fn stray_store(&self) -> Option<&Path> {
+        (self.dir.exists() && self.plain.exists() && !self.dir.join(MOVED).exists())
+            .then_some(&self.plain)
+    }
+
     pub fn names(&self) -> Vec<Name> {
         let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
         let mut names: Vec<_> =

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Form;
 use axum::response::{IntoResponse, Redirect};
 use contd_core::account::{
-    MIN_PASSWORD, MIN_PHRASE, Name, Proof, Secret, Secrets, SetSecrets, SignIn, Status,
+    Delete, MIN_PASSWORD, MIN_PHRASE, Name, Proof, Secret, Secrets, SetSecrets, SignIn, Status,
 };
 use serde::Deserialize;
 
@@ -38,7 +38,6 @@ struct Page {
 struct RecoveryKey {
     frame: Frame,
     key: Secret,
-    next: String,
 }
 
 #[derive(Deserialize)]
@@ -67,15 +66,26 @@ impl Fields {
         self.name.parse().map_err(Problem::invalid)
     }
 
+    fn secrets(&self) -> Secrets {
+        Secrets { password: self.password.clone(), phrase: self.phrase.clone() }
+    }
+
     /// A failure brings the same form back, with its reason and with no secret in it.
     async fn or_again(&self, visit: &Visit, outcome: Answer) -> Answer {
         let Err(Problem { status, message }) = outcome else { return outcome };
-        Ok((status, form(visit, Some(self.step), &self.name, Some(message)).await?).into_response())
+        let mut form = form(visit, Some(self.step), &self.name, Some(message)).await?;
+        if form.status().is_success() {
+            *form.status_mut() = status;
+        }
+        Ok(form)
     }
 }
 
 /// With no `step`, the next one.
 async fn form(visit: &Visit, step: Option<Step>, name: &str, problem: Option<String>) -> Answer {
+    if contd_core::lock(&visit.browser).recovery_key.is_some() {
+        return Ok(visit.go("/recovery-key"));
+    }
     let status = visit.client.account().await?;
     contd_core::lock(&visit.browser).account =
         status.account.as_ref().filter(|_| status.unlocked).map(Name::to_string);
@@ -98,7 +108,7 @@ async fn form(visit: &Visit, step: Option<Step>, name: &str, problem: Option<Str
         .first()
         .filter(|_| status.accounts.len() == 1 && name.is_empty() && step != Step::Create);
     page(Page {
-        frame: visit.frame(title),
+        frame: Frame { is_public: step != Step::Change, ..visit.frame(title) },
         step,
         name: only.map_or(name, |only| only).to_owned(),
         status,
@@ -134,22 +144,24 @@ pub(super) async fn sign_in(visit: Visit, Form(fields): Form<Fields>) -> Answer 
             .sign_in(&SignIn { name: fields.name()?, password: fields.password.clone(), timeouts })
             .await?;
         contd_core::lock(&visit.browser).token = Some(token);
+        visit.client.sign_out().await?;
         Ok(visit.go("/unlock"))
     };
     fields.or_again(&visit, sign_in.await).await
 }
 
-/// Returns where the browser goes next.
-fn let_in(visit: &Visit, name: Option<Name>) -> String {
+/// Leads to the page that the browser had wanted.
+async fn let_in(visit: &Visit) -> Answer {
+    let account = visit.client.account().await?.account;
     let mut browser = contd_core::lock(&visit.browser);
-    browser.account = name.map(|name| name.to_string());
-    browser.wanted.take().unwrap_or_else(|| visit.site.landing())
+    browser.account = account.map(|name| name.to_string());
+    Ok(Redirect::to(&browser.wanted.take().unwrap_or_else(|| visit.site.landing())).into_response())
 }
 
 pub(super) async fn unlock(visit: Visit, Form(fields): Form<Fields>) -> Answer {
     let unlock = async {
         visit.client.unlock(fields.phrase.clone()).await?;
-        Ok(Redirect::to(&let_in(&visit, visit.client.account().await?.account)).into_response())
+        let_in(&visit).await
     };
     fields.or_again(&visit, unlock.await).await
 }
@@ -166,25 +178,40 @@ pub(super) async fn set_secrets(visit: Visit, Form(fields): Form<Fields>) -> Ans
         let proof = match fields.step {
             Step::Create => None,
             Step::Recover => Some(Proof::RecoveryKey(fields.recovery_key.clone())),
-            _ => Some(Proof::Secrets(Secrets {
-                password: fields.password.clone(),
-                phrase: fields.phrase.clone(),
-            })),
+            _ => Some(Proof::Secrets(fields.secrets())),
         };
         let (name, timeouts) = (fields.name()?, visit.site.operator.config()?.accounts);
-        let enrolled = visit
-            .client
-            .set_secrets(&SetSecrets { name: name.clone(), secrets, proof, timeouts })
-            .await?;
-        contd_core::lock(&visit.browser).token = Some(enrolled.token);
-        let next = let_in(&visit, Some(name));
-        page(RecoveryKey {
-            frame: visit.frame("Your recovery key"),
-            key: enrolled.recovery_key,
-            next,
-        })
+        let (request, own) = (SetSecrets { name, secrets, proof, timeouts }, visit.clone());
+        // In a task, so that the recovery key is kept for a browser that has left or asked twice.
+        let enrolling = tokio::spawn(async move {
+            let enrolled = own.client.set_secrets(&request).await?;
+            {
+                let mut browser = contd_core::lock(&own.browser);
+                browser.account = Some(request.name.to_string());
+(browser.token, browser.recovery_key) =
+                    (Some(enrolled.token), Some(enrolled.recovery_key));
+            }
+            own.client.sign_out().await
+        });
+        enrolling.await??;
+        Ok(visit.go("/recovery-key"))
     };
     fields.or_again(&visit, set.await).await
+}
+
+pub(super) async fn recovery_key(visit: Visit) -> Answer {
+    let Some(key) = contd_core::lock(&visit.browser).recovery_key.clone() else {
+        return Ok(visit.go("/account"));
+    };
+    page(RecoveryKey {
+        frame: Frame { is_public: true, ..visit.frame("Your recovery key") },
+        key,
+    })
+}
+
+pub(super) async fn forget_recovery_key(visit: Visit) -> Answer {
+    contd_core::lock(&visit.browser).recovery_key = None;
+    let_in(&visit).await
 }
 
 pub(super) async fn lock(visit: Visit) -> Answer {
@@ -196,14 +223,10 @@ pub(super) async fn lock(visit: Visit) -> Answer {
 /// It takes both secrets again, as the command does.
 pub(super) async fn delete(visit: Visit, Form(fields): Form<Fields>) -> Answer {
     let delete = async {
-        let request = SignIn {
-            name: fields.name()?,
-            password: fields.password.clone(),
-            timeouts: Default::default(),
-        };
-        let client = visit.client.with_session(Some(visit.client.sign_in(&request).await?));
-        client.unlock(fields.phrase.clone()).await?;
-        client.delete_account().await?;
+        visit
+            .client
+            .delete_account(&Delete { name: fields.name()?, secrets: fields.secrets() })
+            .await?;
         Ok(visit.go("/sign-in"))
     };
     fields.or_again(&visit, delete.await).await

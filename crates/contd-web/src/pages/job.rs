@@ -28,6 +28,9 @@ struct Page {
     log: Lines,
 }
 
+/// Read with them, for the colour that they start in.
+const LINES_BEFORE: u64 = 100;
+
 /// Which of a job's logs. A form sends an empty text for "any".
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,12 +109,17 @@ pub(super) async fn lines(
     Query(wanted): Query<Wanted>,
 ) -> Answer<Json<Painted>> {
     let (.., name) = find(&subject).await?;
+    let from = wanted.from.unwrap_or(1);
+    let before = from.saturating_sub(1).min(LINES_BEFORE);
     let Lines { total, lines, .. } = subject
         .visit
         .client
-        .lines(&subject.target, &name, part.of(Some(LINES)), wanted.from)
+        .lines(&subject.target, &name, part.of(Some(before + LINES)), Some(from - before))
         .await?;
-    Ok(Json(Painted { total, lines: view::spans(lines) }))
+    Ok(Json(Painted {
+        total,
+        lines: view::spans(lines).into_iter().skip(before as usize).collect(),
+    }))
 }
 
 pub(super) async fn matches(
@@ -121,7 +129,11 @@ pub(super) async fn matches(
 ) -> Answer<Json<Matches>> {
     let (.., name) = find(&subject).await?;
     Ok(Json(
-        subject.visit.client.matches(&subject.target, &name, part.of(None), wanted.text).await?,
+        subject
+            .visit
+            .client
+            .matches(&subject.target, &name, part.of(None), wanted.text, wanted.from)
+            .await?,
     ))
 }
 

@@ -65,6 +65,7 @@ pub(crate) fn routes(site: &Arc<Site>) -> Router {
         .route("/unlock", get(account::unlock_page).post(account::unlock))
         .route("/create", get(account::create_page))
         .route("/recover", get(account::recover_page))
+        .route("/recovery-key", get(account::recovery_key).post(account::forget_recovery_key))
         .route("/lock", post(account::lock))
         .route("/providers", get(providers::show).post(providers::edit))
         .route("/providers/key", post(providers::set_key))

@@ -23,6 +23,7 @@ pub(super) type Answer<T = Response> = Result<T, Problem>;
 const SERIES: [(Series, &str); 2] =
     [(Series::Runs, "runs"), (Series::Explanations, "explanations")];
 
+#[derive(Clone)]
 pub(super) struct Visit {
     pub site: Arc<Site>,
     pub browser: Arc<Mutex<Browser>>,
@@ -39,6 +40,8 @@ pub(super) struct Frame {
     pub account: Option<String>,
     /// What it shows may yet change.
     pub is_live: bool,
+    /// It shows nothing of an account, so a lock does not concern it.
+    pub is_public: bool,
 }
 
 fn id_of(workspace: &Path) -> String {
@@ -93,6 +96,7 @@ impl Visit {
             trail: Vec::new(),
             account,
             is_live: false,
+            is_public: false,
         }
     }
 
@@ -268,7 +272,8 @@ pub(super) async fn explain(visit: Visit, request: Request, next: Next) -> Answe
             } else {
                 "That did not work"
             });
-            Ok((status, page(ProblemPage { frame, message })?).into_response())
+            Ok((status, page(ProblemPage { frame: Frame { is_public: true, ..frame }, message })?)
+                .into_response())
         }
         None => Ok(response),
     }

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use console::style;
 use contd_client::Client;
-use contd_core::account::{KeysRequest, Name, Proof, Secret, Secrets, SetSecrets, SignIn, Status};
+use contd_core::account::{
+    Delete, KeysRequest, Name, Proof, Secret, Secrets, SetSecrets, SignIn, Status,
+};
 
 use crate::context::{self, Context};
 use crate::failure::usage;
@@ -38,7 +40,7 @@ pub(super) enum Command {
     },
     /// List the accounts, and say which is unlocked
     Status {
-        /// Print `enabled`, `accounts`, `account` and `unlocked` as JSON
+        /// Print `enabled`, `accounts`, `open`, `account` and `unlocked` as JSON
         #[arg(long)]
         json: bool,
     },
@@ -54,12 +56,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<ExitCode>
             set_secrets(client, name, Some(Proof::RecoveryKey(ask("recovery key")?))).await?
         }
         Command::Change { name } => {
-            let secrets = Secrets { password: ask("password")?, phrase: ask("vault phrase")? };
-            set_secrets(client, name, Some(Proof::Secrets(secrets))).await?
+            set_secrets(client, name, Some(Proof::Secrets(ask_for_both()?))).await?
         }
         Command::Unlock { name } => {
-            let name = choose(name, client.account().await?)?;
-            context::write_private(&context::home()?.session(), &open(client, &name).await?)?;
+            let name = choose(name, status(client).await?)?;
+            switch_to(client, &open(client, &name).await?).await?;
             format!("Unlocked `{name}`.")
         }
         Command::Lock => lock(client).await?,
@@ -74,10 +75,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<ExitCode>
             format!("{} the key of `{provider}`.", if remove { "Removed" } else { "Stored" })
         }
         Command::Status { json: true } => serde_json::to_string_pretty(&client.account().await?)?,
-        Command::Status { json: false } => describe(&client.account().await?),
+        Command::Status { json: false } => describe(&status(client).await?),
         Command::Delete { name } => {
             terminal::note(&format!("This deletes `{name}` and all its history, for good."));
-            client.with_session(Some(open(client, &name).await?)).delete_account().await?;
+            client.delete_account(&Delete { name: name.clone(), secrets: ask_for_both()? }).await?;
             format!("Deleted `{name}`.")
         }
     };
@@ -103,6 +104,27 @@ fn ask(what: &str) -> Result<Secret> {
     }
 }
 
+fn ask_for_both() -> Result<Secrets> {
+    Ok(Secrets { password: ask("password")?, phrase: ask("vault phrase")? })
+}
+
+async fn status(client: &Client) -> Result<Status> {
+    let status = client.account().await?;
+    if let Some(store) = &status.stray_store {
+        terminal::warn(&format!(
+            "{} holds history that is not encrypted and is in no account; delete it, or move it away",
+            store.display()
+        ));
+    }
+    Ok(status)
+}
+
+/// The session that it replaces is ended, as no one could lock it later.
+async fn switch_to(client: &Client, token: &str) -> Result<()> {
+    context::write_private(&context::home()?.session(), token)?;
+    Ok(client.sign_out().await?)
+}
+
 /// On a terminal it is typed twice.
 fn ask_for_new(what: &str) -> Result<Secret> {
     let secret = ask(&format!("new {what}"))?;
@@ -119,14 +141,21 @@ async fn set_secrets(client: &Client, name: Name, proof: Option<Proof>) -> Resul
     );
     let secrets =
         Secrets { password: ask_for_new("password")?, phrase: ask_for_new("vault phrase")? };
+    // The recovery key must be shown whatever happens, so Ctrl-C has to wait.
+    let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+    if !client.account().await?.enabled {
+        terminal::note("Moving all history into the account. A large one takes a while.");
+    }
     let enrolled =
         client.set_secrets(&SetSecrets { name: name.clone(), secrets, proof, timeouts }).await?;
-    // The recovery key must be shown whatever happens.
-    if let Err(error) = context::write_private(&context::home()?.session(), &enrolled.token) {
-        terminal::warn(&format!("{error:#}"));
-    }
+    let problem = enrolled
+        .problem
+        .or(switch_to(client, &enrolled.token).await.err().map(|error| format!("{error:#}")));
+    let state = problem.map_or("and is unlocked".to_owned(), |problem| {
+        format!("but cannot be unlocked: {problem}")
+    });
     Ok(format!(
-        "The account `{name}` {done}, and is unlocked.\n\
+        "The account `{name}` {done}, {state}.\n\
          Keep this key away from this machine. It is shown only now, and is the only way\n\
          back in if you forget a secret.\n\nRecovery key: {}",
         style(&*enrolled.recovery_key).bold()
@@ -156,17 +185,14 @@ async fn lock(client: &Client) -> Result<String> {
     let locked = client.lock().await?;
     contd_fs::remove_all(&context::home()?.session())?;
     let names: Vec<_> = locked.accounts.iter().map(|name| format!("`{name}`")).collect();
-    Ok(match locked.runs_under_way {
+    Ok(match locked.busy.len() {
         _ if names.is_empty() => {
-            return Err(usage(
-                "there is no account to lock; `contd account create NAME` makes one",
-            ));
+            return Err(usage("there is no account to lock; `contd account create NAME` makes one"));
         }
         0 => format!("Locked {}.", names.join(", ")),
-        runs => format!(
-            "Locked {}. Keys and caches go after {} under way.",
-            names.join(", "),
-            terminal::count(runs, "run")
+        _ => format!(
+            "Locked {}. Keys and caches go when the work under way has ended.",
+            names.join(", ")
         ),
     })
 }
@@ -174,7 +200,9 @@ async fn lock(client: &Client) -> Result<String> {
 fn describe(status: &Status) -> String {
     let row = |name: &Name| {
         let is_own = status.unlocked && status.account.as_ref() == Some(name);
-        [name.to_string(), if is_own { "unlocked" } else { "locked" }.to_owned()]
+        let elsewhere =
+            if status.open.contains(name) { "open for another session or a run" } else { "locked" };
+        [name.to_string(), if is_own { "unlocked" } else { elsewhere }.to_owned()]
     };
     match (status.enabled, status.accounts.is_empty()) {
         (false, _) => "Accounts are off, and history is not encrypted. `contd account create NAME` turns them on.".to_owned(),

@@ -102,8 +102,11 @@ fn neither_the_password_alone_nor_another_account_reads_anything() {
     let project = Project::job("echo private", "");
     create(&project, "ada");
     project.passes();
-    let adas = fs::read_to_string(project.home.join("state/session")).unwrap();
+
     account(&project, &["create", "bob"], "bob's password\nbob's own long phrase").exits(0);
+    eventually("no session keeps the first open", || {
+        files_holding(&project.home, "echo private").is_empty()
+    });
     assert_eq!(project.contd(&["runs", "--json"]).exits(0).json(), serde_json::json!([]));
     project.contd(&["logs", "job"]).exits(2).says("no runs yet");
     account(&project, &["unlock", "ada"], "bob's password\nbob's own long phrase")
@@ -117,16 +120,23 @@ fn neither_the_password_alone_nor_another_account_reads_anything() {
     let ask = |line: &str, token: &str, body: &str| {
         crate::api::request(&project, line, &format!("authorization: Bearer {token}\r\n"), body)
     };
-    let (_, signed_in) =
-        ask("POST /v1/session", "", r#"{"name": "ada", "password": "a password"}"#);
-    let half = signed_in.split('"').nth(3).unwrap();
+    let sign_in = || {
+        ask("POST /v1/session", "", r#"{"name": "ada", "password": "a password"}"#)
+            .1
+            .split('"')
+            .nth(3)
+            .unwrap()
+            .to_owned()
+    };
+    let (adas, half) = (sign_in(), &*sign_in());
+    ask("PUT /v1/session", &adas, r#"{"phrase": "the long vault phrase"}"#);
+    project.contd(&["account", "status"]).says("ada  open for another session");
     for line in [
         "GET /v1/workspaces",
         "GET /v1/changes",
         "GET /v1/progress",
         "POST /v1/runs",
         "POST /v1/keys",
-        "DELETE /v1/account",
     ] {
         assert_eq!([half, "", "guess"].map(|token| ask(line, token, "{}").0), [401; 3], "{line}");
     }
@@ -156,7 +166,7 @@ fn a_lock_denies_at_once_and_the_run_under_way_is_recorded() {
     create(&project, "ada");
     let mut following = project.spawn(&["run"]);
     read_until(&mut following, "ready");
-    project.contd(&["account", "lock"]).exits(0).says("1 run under way");
+    project.contd(&["account", "lock"]).exits(0).says("work under way");
     let followed = Outcome::from(following.wait_with_output().unwrap()).exits(3).says("locked");
     assert!(!followed.stdout.contains("later"));
     eventually("its copies are gone", || {
@@ -225,6 +235,22 @@ fn a_changed_byte_is_an_error() {
         .contd(&["artifacts", "distinctive-job-name", "-o", "../out"])
         .exits(3)
         .says("changed or damaged");
+    project.contd(&["daemon", "stop"]).exits(0);
+    flip(&store.join("records.db"), 200);
+    account(&project, &["delete", "ada"], SECRETS).exits(0);
+}
+
+#[test]
+fn a_backup_that_is_restored_never_leads_to_the_plain_store() {
+    let (old, new) = (Project::job("true", ""), Project::job("true", ""));
+    create(&old, "ada");
+    old.contd(&["daemon", "stop"]).exits(0);
+    new.passes();
+    new.sh(&format!("cp -r {:?} \"$CONTD_HOME/state\"", old.home.join("state/accounts")));
+    account(&new, &["unlock"], SECRETS).exits(3).says("contd daemon stop");
+    new.contd(&["daemon", "stop"]).exits(0);
+    account(&new, &["unlock"], SECRETS).exits(0).says("not encrypted");
+    new.contd(&["status"]).exits(2);
 }
 
 #[test]
