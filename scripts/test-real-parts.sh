@@ -110,7 +110,7 @@ for suite in ${SUITES:-single undelegated root ordinary docker podman copilot}; 
   echo "== $suite"
   wrapper=()
   case $suite in
-  root | ordinary) use_engine docker && as "$suite" embedded --include-ignored --skip copilot:: "$@" ;;
+  root | ordinary) use_engine docker && as "$suite" embedded --include-ignored --skip copilot:: --skip kubernetes:: "$@" ;;
   copilot)
     mounting 'ip link set lo up' --net
     as ordinary embedded --ignored "${@:-copilot::}"

@@ -59,12 +59,23 @@ pub struct Caller {
     /// By registry host.
     pub logins: BTreeMap<String, Login>,
     pub engine: Engine,
+    pub cluster: Cluster,
     /// By the name of the AI provider.
     pub keys: BTreeMap<String, String>,
     /// The destinations that the user has agreed to send this workspace to.
     pub consents: Vec<String>,
     /// The text of the files in `jobs.certificates`.
     pub certificates: String,
+}
+
+/// How the caller reaches a Kubernetes cluster.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// The files, of which the first wins.
+    pub kubeconfig: Vec<PathBuf>,
+    /// For its credential plugin.
+    pub env: BTreeMap<String, String>,
 }
 
 /// The caller's Docker or Podman engine. The client chooses it once, and the daemon tries no other.

@@ -26,8 +26,40 @@ pub struct Config {
     pub providers: BTreeMap<String, Provider>,
     /// Each `host:port` that `fetch_url` may reach though it is not public.
     pub fetch_allow: Vec<String>,
+    pub kubernetes: Kubernetes,
     pub workbench: crate::check::Settings,
     pub accounts: crate::account::Timeouts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    /// With none, the kubeconfig's current one, and its namespace.
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    /// Jobs of one run at once.
+    pub parallelism: NonZeroUsize,
+    /// A static BusyBox.
+    pub helper_image: String,
+    pub image_pull_secrets: Vec<String>,
+    pub node_selector: BTreeMap<String, String>,
+    /// How long a Pod may find no node while no other of contd's has one.
+    #[serde(with = "duration")]
+    pub scheduling_timeout: std::time::Duration,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self {
+            context: None,
+            namespace: None,
+            parallelism: const { NonZeroUsize::new(50).unwrap() },
+            helper_image: "busybox:1.37-musl".to_owned(),
+            image_pull_secrets: Vec::new(),
+            node_selector: BTreeMap::new(),
+            scheduling_timeout: std::time::Duration::from_secs(20),
+        }
+    }
 }
 
 /// What container jobs get of this machine's network set-up.

@@ -31,6 +31,12 @@ pub fn program(items: &[Arc<str>]) -> String {
     program
 }
 
+/// All of a trace that [`culprit`] reads.
+pub fn ends_of(trace: &str) -> String {
+    let mut lines = trace.lines().filter(|line| line.len() < 32);
+    [lines.next(), lines.next_back()].into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
 /// What ended a program.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Culprit {

@@ -208,6 +208,14 @@ impl Content {
         }
         Ok(())
     }
+    pub fn into_reader(self) -> Box<dyn io::Read + Send> {
+        match self {
+            Self::Bytes(bytes) => Box::new(io::Cursor::new(bytes)),
+            Self::File(file) => Box::new(file),
+            Self::Stream(stream) => stream,
+        }
+    }
+
     pub fn copy_to(self, target: &mut impl io::Write) -> io::Result<u64> {
         match self {
             Self::Bytes(bytes) => target.write_all(&bytes).map(|()| bytes.len() as u64),

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use contd_store::RunKey;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -110,8 +111,7 @@ pub(crate) async fn dispatch(run: Arc<RunContext>, stops: mpsc::UnboundedReceive
         let until_locked = async { drop(is_locked.wait_for(|&is_locked| is_locked).await) };
         daemon.leaving.run_until_cancelled(tokio::time::timeout(wait, until_locked)).await;
         let unclaimed = contd_core::lock(&tenant.parked).remove(&key);
-        futures_util::future::OptionFuture::from(unclaimed.map(|parked| parked.stage.close()))
-            .await;
+        OptionFuture::from(unclaimed.map(|parked| parked.stage.close())).await;
     }
 }
 
@@ -155,9 +155,10 @@ async fn drive(run: &Arc<RunContext>, mut stops: mpsc::UnboundedReceiver<Stop>) 
             }
         }
         slot = None;
-        asking = schedule
-            .wants_slot()
-            .then(|| asking.unwrap_or_else(|| Box::pin(run.daemon.slots.take())));
+        // A job on a cluster takes no room here.
+        let take_slot =
+            || OptionFuture::from((!run.is_on_a_cluster()).then(|| run.daemon.slots.take()));
+        asking = schedule.wants_slot().then(|| asking.unwrap_or_else(|| Box::pin(take_slot())));
         actions = schedule.step(tokio::select! {
             biased;
             Some(stop) = stops.recv() => Input::Stop(stop),

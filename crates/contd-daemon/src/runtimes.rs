@@ -9,11 +9,13 @@ use contd_core::pipeline::{HOST_IMAGE, Pipeline};
 use contd_core::record::{EngineObject, RuntimeKind};
 use contd_runtime::docker::{Docker, Engines, Ledger};
 use contd_runtime::embedded::Embedded;
+use contd_runtime::kubernetes::Kubernetes;
 use contd_runtime::{Needs, Runtime};
 
 pub(crate) struct Runtimes {
     pub embedded: Embedded,
     pub docker: Docker,
+    pub kubernetes: Kubernetes,
 }
 
 impl Runtimes {
@@ -25,6 +27,7 @@ impl Runtimes {
     ) -> Self {
         Self {
             embedded,
+            kubernetes: Kubernetes::new(home),
             docker: Docker::new(home, engines, Arc::new(StoredNames(ledger)), leftovers),
         }
     }
@@ -33,6 +36,7 @@ impl Runtimes {
         match kind {
             RuntimeKind::Embedded => &self.embedded,
             RuntimeKind::Docker => &self.docker,
+            RuntimeKind::Kubernetes => &self.kubernetes,
         }
     }
 
@@ -53,6 +57,7 @@ impl Runtimes {
                 image,
                 user: container.user.as_deref(),
                 confinement: container.confinement,
+                docker: container.docker,
             };
             if let Some((_, kind)) = decided.iter().find(|(other, _)| *other == needs) {
                 chosen[index] = Some(*kind);
@@ -93,6 +98,10 @@ impl Runtimes {
         wanted: Option<RuntimeKind>,
         engine: &Engine,
     ) -> bool {
+        // A cluster pulls with its own secrets.
+        if wanted == Some(RuntimeKind::Kubernetes) {
+            return false;
+        }
         let images = self.embedded.images().ok().filter(|_| wanted != Some(RuntimeKind::Docker));
         !images.is_some_and(|images| images.has(reference))
             && !self.docker.has_image(engine, reference).await
@@ -101,11 +110,11 @@ impl Runtimes {
     /// Ends all that was kept ready for the next run.
     pub(crate) async fn rest(&self) {
         self.embedded.drop_spares();
-        self.docker.let_go().await;
+        tokio::join!(self.docker.let_go(), self.kubernetes.let_go());
     }
 
     pub(crate) async fn shut_down(&self) {
-        tokio::join!(self.embedded.shut_down(), self.docker.let_go());
+        tokio::join!(self.embedded.shut_down(), self.docker.let_go(), self.kubernetes.let_go());
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 const SECOND: i64 = 1_000_000_000;
 
 /// A point in time as file systems count it, in nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(i64);
 
 impl Moment {

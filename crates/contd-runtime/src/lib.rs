@@ -11,6 +11,7 @@ pub mod embedded;
 pub mod images;
 mod init;
 mod kernel;
+pub mod kubernetes;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -21,6 +22,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use bytes::Bytes;
 use contd_core::api::Caller;
 use contd_core::inspect::Finding;
 use contd_core::pipeline::{ArtifactRule, Confinement, Ready, Service};
@@ -28,8 +30,11 @@ use contd_core::record::{RuntimeKind, Usage};
 use contd_core::shell::{Size, Typed};
 use contd_core::tree::{Contents, Tree, TreePath};
 use contd_core::{Digest, lock};
+use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use tokio_util::io::StreamReader;
 
 pub use cache::Caches;
 
@@ -111,6 +116,7 @@ pub struct Needs<'a> {
     pub image: &'a str,
     pub user: Option<&'a str>,
     pub confinement: Confinement,
+    pub docker: bool,
 }
 
 pub struct Spec<'a> {
@@ -129,8 +135,10 @@ pub struct Spec<'a> {
     pub docker: bool,
     /// Their names will mean its own loopback.
     pub services: &'a [Service],
-    /// For a service, the network of its job.
+    /// For a service, its name and the network of its job.
+    pub service: Option<&'a str>,
     pub joins: Option<&'a SharedNetwork>,
+    pub timeout: std::time::Duration,
     pub caller: &'a Caller,
     pub progress: ProgressFn,
 }
@@ -147,6 +155,7 @@ pub struct CacheSpec<'a> {
 pub enum SharedNetwork {
     Namespace(Arc<std::os::fd::OwnedFd>),
     Container(String),
+    Pod(Arc<kubernetes::Pod>),
 }
 
 /// What an image runs by itself.
@@ -247,6 +256,19 @@ pub struct Streams {
     pub stderr: Pin<Box<dyn AsyncRead + Send>>,
 }
 
+impl Streams {
+    /// Also returns where to send stdout and stderr. Dropping one ends its stream.
+    fn fed() -> ([mpsc::Sender<Bytes>; 2], Self) {
+        let pipe = || {
+            let (sender, mut receiver) = mpsc::channel::<Bytes>(8);
+            let chunks = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
+            (sender, Box::pin(StreamReader::new(chunks.map(io::Result::Ok))))
+        };
+        let ((to_stdout, stdout), (to_stderr, stderr)) = (pipe(), pipe());
+        ([to_stdout, to_stderr], Self { stdout, stderr })
+    }
+}
+
 /// What can be done to a running command.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
@@ -299,6 +321,11 @@ pub enum FoundKind<'a> {
     Dir { mode: u32 },
     File { mode: u32, size: u64, content: &'a mut dyn Read },
     Link { target: Vec<u8> },
+}
+
+/// For a container or a Job. It is unlike any other's, even of another home or machine.
+fn new_name() -> Result<String> {
+    Ok(format!("contd-{:016x}", getrandom::u64()?))
 }
 
 async fn blocking<T: Send + 'static>(

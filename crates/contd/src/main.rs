@@ -1,5 +1,6 @@
 //! The `contd` command. Only this crate prints, exits or reads the environment.
 
+mod cluster;
 mod commands;
 mod context;
 #[cfg(test)]

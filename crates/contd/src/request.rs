@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use contd_client::Client;
-use contd_core::api::RunRequest;
+use contd_core::api::{Caller, RunRequest};
 use contd_core::pipeline::{HOST_IMAGE, Pipeline};
 use contd_core::record::{self, RuntimeKind};
 use contd_core::redact::MASK;
@@ -44,6 +44,8 @@ enum Runtime {
     Embedded,
     #[value(alias = "podman")]
     Docker,
+    #[value(alias = "k8s")]
+    Kubernetes,
 }
 
 impl WhichRuntime {
@@ -53,14 +55,21 @@ impl WhichRuntime {
             Runtime::Auto => None,
             Runtime::Embedded => Some(RuntimeKind::Embedded),
             Runtime::Docker => Some(RuntimeKind::Docker),
+            Runtime::Kubernetes => Some(RuntimeKind::Kubernetes),
         }
+    }
+
+    /// A cloud's credentials go to the daemon only if a cluster is asked for.
+    pub(crate) fn caller(&self, context: &Context) -> Result<Caller> {
+        let cluster = (self.kind() == Some(RuntimeKind::Kubernetes)).then(crate::cluster::find);
+        Ok(Caller { cluster: cluster.unwrap_or_default(), ..context.caller()? })
     }
 }
 
 /// Those, and the ones that decide how a run goes.
 #[derive(Clone, clap::Args)]
 pub(crate) struct RunOptions {
-    /// Jobs at once [default: the cores, at least 2]
+    /// Jobs at once [default: the cores, at least 2; on a cluster, 50]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -125,6 +134,7 @@ impl RunOptions {
         job.runtime.runtime = job.runtime.runtime.or(earlier.runtime.map(|kind| match kind {
             RuntimeKind::Embedded => Runtime::Embedded,
             RuntimeKind::Docker => Runtime::Docker,
+            RuntimeKind::Kubernetes => Runtime::Kubernetes,
         }));
         for (name, value) in &earlier.env {
             if job.env.iter().any(|pair| pair.split('=').next() == Some(name)) {
@@ -175,7 +185,7 @@ impl JobOptions {
             secrets,
             secret_file: self.secret_file.as_ref().and_then(|file| file.canonicalize().ok()),
             runtime: self.runtime.kind(),
-            caller: context.caller()?,
+            caller: self.runtime.caller(context)?,
             ..RunRequest::default()
         };
         Ok((request, pipeline))

@@ -41,14 +41,26 @@ pub fn diagnostics(log: &str, files: &[&str], redactor: &Redactor) -> Vec<Diagno
             finding = what.split(" on ").next();
         }
         let rust = text.trim_start().strip_prefix("--> ");
-        let frame = finding.and_then(|_| text.match_indices(' ').find_map(|(at, _)| position(&text[at + 1..], files)));
-        let Some((file, line, column, rest)) = frame.or_else(|| position(rust.unwrap_or(text), files)) else { continue };
+        let frame = finding.and_then(|_| {
+            text.match_indices(' ').find_map(|(at, _)| position(&text[at + 1..], files))
+        });
+        let Some((file, line, column, rest)) =
+            frame.or_else(|| position(rust.unwrap_or(text), files))
+        else {
+            continue;
+        };
         let said = match (rust, frame) {
             (Some(_), _) => labelled(lines[index.saturating_sub(1)]),
             (_, Some(_)) => finding.take().map(|what| (Severity::Error, what)),
             // Node shows the line first.
-            _ if rest.is_empty() => lines[index..].iter().take(6).rev().find_map(|text| labelled(text).filter(|_| text.contains("Error: "))),
-            _ => labelled(rest).or((rest.to_lowercase().starts_with("syntax error") || rest.starts_with("unexpected")).then_some((Severity::Error, rest))),
+            _ if rest.is_empty() => lines[index..]
+                .iter()
+                .take(6)
+                .rev()
+                .find_map(|text| labelled(text).filter(|_| text.contains("Error: "))),
+            _ => labelled(rest).or((rest.to_lowercase().starts_with("syntax error")
+                || rest.starts_with("unexpected"))
+            .then_some((Severity::Error, rest))),
         };
         let Some((severity, message)) = said else { continue };
         let message = redactor.text(&message[..message.floor_char_boundary(MAX_MESSAGE)]);

@@ -75,6 +75,14 @@ impl ArtifactRule {
         self.glob.glob().split(is_special).next().unwrap_or_default()
     }
 
+    /// The longest path that every match is, or lies below.
+    pub fn stem(&self) -> &str {
+        match self.prefix() {
+            whole if whole == self.glob.glob() => whole,
+            part => part.rsplit_once('/').map_or("", |(dir, _)| dir),
+        }
+    }
+
     /// The rule for a path or glob.
     pub fn new(written: &str) -> Result<Self, Mistake> {
         let mut parts: Vec<_> =

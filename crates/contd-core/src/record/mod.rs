@@ -215,6 +215,7 @@ pub enum RuntimeKind {
     Embedded,
     /// Podman too, which speaks the same API.
     Docker,
+    Kubernetes,
 }
 
 impl fmt::Display for RuntimeKind {
@@ -222,6 +223,7 @@ impl fmt::Display for RuntimeKind {
         f.pad(match self {
             Self::Embedded => "embedded",
             Self::Docker => "docker",
+            Self::Kubernetes => "kubernetes",
         })
     }
 }

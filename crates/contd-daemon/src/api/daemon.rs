@@ -12,6 +12,7 @@ use contd_core::VERSION;
 use contd_core::api::{Caller, DaemonInfo, Freed, GcRequest, VERSION_HEADER};
 use contd_core::inspect::Finding;
 use contd_runtime::Runtime;
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use semver::Version;
 use tokio::sync::broadcast::error::RecvError;
@@ -43,9 +44,14 @@ pub(super) async fn examine(
     Json(caller): Json<Caller>,
 ) -> Json<Vec<Finding>> {
     let runtimes = &daemon.runtimes;
-    let (embedded, docker) =
-        tokio::join!(runtimes.embedded.examine(&caller), runtimes.docker.examine(&caller));
-    Json([embedded, docker].concat())
+    let of_cluster =
+        (!caller.cluster.kubeconfig.is_empty()).then(|| runtimes.kubernetes.examine(&caller));
+    let (embedded, docker, cluster) = tokio::join!(
+        runtimes.embedded.examine(&caller),
+        runtimes.docker.examine(&caller),
+        OptionFuture::from(of_cluster)
+    );
+    Json([embedded, docker, cluster.unwrap_or_default()].concat())
 }
 
 pub(super) async fn collect_garbage(

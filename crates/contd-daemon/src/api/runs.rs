@@ -185,10 +185,9 @@ pub(super) async fn artifact(target: Target) -> Result<Body, Failure> {
             _ => Err(Failure::not_found(format!("the job kept no file `{wanted}`"))),
         }
     });
-    let mut source: Box<dyn Read + Send> = match content.await? {
+    let mut source = match content.await? {
         Content::Bytes(bytes) => return Ok(Body::from(bytes)),
-        Content::File(file) => Box::new(file),
-        Content::Stream(stream) => stream,
+        content => content.into_reader(),
     };
     let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
     tokio::task::spawn_blocking(move || {

@@ -162,7 +162,12 @@ impl Execution<'_> {
             let mut images = Vec::new();
             for image in container.images() {
                 let Some(digest) = runtime.identify(image, &run.caller).await else {
-                    break 'miss format!("{image} has to be pulled");
+                    let reason = if run.is_on_a_cluster() {
+                        "is not named by its digest"
+                    } else {
+                        "has to be pulled"
+                    };
+                    break 'miss format!("{image} {reason}");
                 };
                 images.push(digest);
             }

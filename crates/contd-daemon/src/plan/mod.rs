@@ -190,7 +190,16 @@ impl Plan {
     }
 
     pub(crate) fn parallelism(&self) -> usize {
-        self.options.parallelism.map_or_else(slots::default_parallelism, Into::into)
+        let on_a_cluster =
+            self.is_on_a_cluster().then_some(self.caller.config.kubernetes.parallelism);
+        self.options
+            .parallelism
+            .or(on_a_cluster)
+            .map_or_else(slots::default_parallelism, Into::into)
+    }
+
+    pub(crate) fn is_on_a_cluster(&self) -> bool {
+        self.options.runtime == Some(RuntimeKind::Kubernetes)
     }
 
     /// The one job of a plan that is not for a run.
@@ -249,6 +258,8 @@ impl Plan {
             docker: container.docker,
             services: &container.services,
             joins: None,
+            service: None,
+            timeout: jobs[index].timeout,
             caller: &self.caller,
             progress: self.tenant.progress_of(Some(&self.workspace), Some(&jobs[index].name)),
         }
@@ -291,7 +302,8 @@ fn permit(pipeline: &Pipeline, request: &RunRequest, purpose: Purpose) -> Result
         {
             return Err(Failure::invalid(message));
         }
-        if let (true, Engine::Unavailable(reason)) = (container.docker, &request.caller.engine) {
+        let has_engine = container.docker && request.runtime != Some(RuntimeKind::Kubernetes);
+        if let (true, Engine::Unavailable(reason)) = (has_engine, &request.caller.engine) {
             return Err(Failure::unavailable(format!(
                 "job `{}` has `docker: true`, but {reason}",
                 job.name

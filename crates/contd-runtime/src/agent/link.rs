@@ -8,12 +8,11 @@ use bytes::{Buf, Bytes};
 use contd_core::pipeline::{ArtifactRule, Ready, WORKSPACE};
 use contd_core::record::Stream;
 use contd_core::tree::{Contents, Node, TreePath};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
-use tokio_util::io::StreamReader;
 
 use super::protocol::{CHUNK, Kind, Reply, Request};
 use crate::cache::Layout;
@@ -124,16 +123,11 @@ impl Link {
     }
 
     pub(crate) async fn exec(&mut self, command: Command) -> Result<Streams> {
-        let pipe = || {
-            let (sender, mut receiver) = mpsc::channel::<Bytes>(QUEUE);
-            let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
-            (sender, Box::pin(StreamReader::new(chunks.map(io::Result::Ok))))
-        };
-        let ((to_stdout, stdout), (to_stderr, stderr)) = (pipe(), pipe());
-        *lock(&self.outputs) = Some([to_stdout, to_stderr]);
+        let (outputs, streams) = Streams::fed();
+        *lock(&self.outputs) = Some(outputs);
         self.send(&Request::Exec(command)).await?;
         self.expect_done().await?;
-        Ok(Streams { stdout, stderr })
+        Ok(streams)
     }
 
     pub(crate) async fn control(&mut self, control: Control) -> Result<()> {

@@ -18,12 +18,13 @@ use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use super::config;
 use super::engine::{Engine, said};
 use super::launch::{Launcher, Recipe};
-use super::objects::{Keeper, Owned, new_name};
+use super::objects::{Keeper, Owned};
 use crate::agent::{Link, Program};
 use crate::cache::CacheLease;
 use crate::init::Identity;
 use crate::{
     Command, Control, Exit, Facts, Files, Probed, Sandbox, Streams, Visitor, blocking, lock,
+    new_name,
 };
 
 /// A volume with the agent's program, which all of one daemon's containers mount.

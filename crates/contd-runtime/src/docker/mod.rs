@@ -216,7 +216,9 @@ impl Runtime for Docker {
         if findings[0].ok {
             let confinement =
                 Confinement::new(Profile::Restricted, Network::None, Default::default());
-            let limits = self.check(&Needs { image: "", user: None, confinement }, caller).await;
+            let limits = self
+                .check(&Needs { image: "", user: None, confinement, docker: false }, caller)
+                .await;
             findings.push(Finding::new("docker limits", limits.map(|()| crate::LIMITS_WORK)));
         }
         findings

@@ -41,11 +41,6 @@ pub(super) struct Owned {
     pub holding: Option<Arc<Owned>>,
 }
 
-/// Unlike any other's, even of another home or machine.
-pub(super) fn new_name() -> Result<String> {
-    Ok(format!("contd-{:016x}", getrandom::u64()?))
-}
-
 impl Keeper {
     pub(super) async fn own(
         &self,

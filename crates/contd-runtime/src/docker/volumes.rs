@@ -28,7 +28,7 @@ pub(super) fn of(lease: &CacheLease, socket: &Path) -> Result<Names> {
     if let Some((_, names)) = known.iter().find(|(engine, _)| engine == socket) {
         return Ok(names.clone());
     }
-    let name = super::objects::new_name()?;
+    let name = crate::new_name()?;
     let names = ["workspace", "elsewhere", "state"].map(|part| format!("{name}-cache-{part}"));
     known.push((socket.to_owned(), names.clone()));
     let mut file = tempfile::NamedTempFile::new_in(&lease.dir)?;

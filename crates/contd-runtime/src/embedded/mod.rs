@@ -192,7 +192,9 @@ impl Runtime for Embedded {
             ("embedded limits", Profile::Restricted, Network::None, None, crate::LIMITS_WORK),
         ] {
             let confinement = Confinement::new(profile, network, Default::default());
-            let checked = self.check(&Needs { image: HOST_IMAGE, user, confinement }, caller).await;
+            let checked = self
+                .check(&Needs { image: HOST_IMAGE, user, confinement, docker: false }, caller)
+                .await;
             findings.push(Finding::new(name, checked.map(|()| works)));
         }
         findings

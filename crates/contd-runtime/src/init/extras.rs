@@ -12,10 +12,10 @@ use contd_core::Digest;
 use super::Identity;
 use crate::cache::{ELSEWHERE, in_workspace};
 
-const BUNDLE: &str = "/dev/contd/certificates.pem";
-const IMAGE_BUNDLES: [&str; 3] =
+pub(crate) const BUNDLE: &str = "/dev/contd/certificates.pem";
+pub(crate) const IMAGE_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-const BUNDLE_VARIABLES: [&str; 7] = [
+pub(crate) const BUNDLE_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",

@@ -13,7 +13,7 @@ use super::Setup;
 
 const SPARE_HOME: &str = "/home/contd";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub uid: u32,
     pub gid: u32,

@@ -13,7 +13,7 @@ use super::Identity;
 use crate::Input;
 
 /// What a terminal takes for the end of input.
-const END_OF_TRANSMISSION: u8 = 4;
+pub(crate) const END_OF_TRANSMISSION: u8 = 4;
 
 pub(super) struct Streams {
     /// Standard input, output and error, as the command gets them.

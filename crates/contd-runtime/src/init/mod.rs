@@ -26,7 +26,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Command, Control, Exit, Probed, Spec};
 pub(crate) use confine::{STANDARD_CAPABILITIES, confine};
+pub(crate) use extras::{BUNDLE, BUNDLE_VARIABLES, IMAGE_BUNDLES};
 pub(crate) use identity::Identity;
+pub(crate) use input::END_OF_TRANSMISSION;
 use input::{Keyboard, Streams};
 pub(crate) use meter::Meter;
 pub(crate) use seccomp::engine_profile;
@@ -231,10 +233,7 @@ impl Init {
                 _ => {}
             }
         }
-        let trace = identity::read_image_file(TRACE_PATH);
-        let mut lines = trace.lines().filter(|line| line.len() < 32);
-        let trace =
-            [lines.next(), lines.next_back()].into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let trace = contd_core::script::ends_of(&identity::read_image_file(TRACE_PATH));
         Some(Probed::Exited(Exit {
             code: self.running.take()?.code.unwrap_or(128),
             trace,

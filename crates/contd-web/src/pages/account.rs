@@ -188,7 +188,7 @@ pub(super) async fn set_secrets(visit: Visit, Form(fields): Form<Fields>) -> Ans
             {
                 let mut browser = contd_core::lock(&own.browser);
                 browser.account = Some(request.name.to_string());
-(browser.token, browser.recovery_key) =
+                (browser.token, browser.recovery_key) =
                     (Some(enrolled.token), Some(enrolled.recovery_key));
             }
             own.client.sign_out().await
@@ -203,10 +203,7 @@ pub(super) async fn recovery_key(visit: Visit) -> Answer {
     let Some(key) = contd_core::lock(&visit.browser).recovery_key.clone() else {
         return Ok(visit.go("/account"));
     };
-    page(RecoveryKey {
-        frame: Frame { is_public: true, ..visit.frame("Your recovery key") },
-        key,
-    })
+    page(RecoveryKey { frame: Frame { is_public: true, ..visit.frame("Your recovery key") }, key })
 }
 
 pub(super) async fn forget_recovery_key(visit: Visit) -> Answer {

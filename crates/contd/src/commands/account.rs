@@ -187,7 +187,9 @@ async fn lock(client: &Client) -> Result<String> {
     let names: Vec<_> = locked.accounts.iter().map(|name| format!("`{name}`")).collect();
     Ok(match locked.busy.len() {
         _ if names.is_empty() => {
-            return Err(usage("there is no account to lock; `contd account create NAME` makes one"));
+            return Err(usage(
+                "there is no account to lock; `contd account create NAME` makes one",
+            ));
         }
         0 => format!("Locked {}.", names.join(", ")),
         _ => format!(

@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use console::style;
 use contd_core::api::Caller;
 use contd_core::inspect::Finding;
+use contd_core::record::RuntimeKind;
 
 use crate::context::{self, Context};
 use crate::{engine, failure, terminal};
@@ -26,7 +27,16 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         format!("{}{}", file.display(), if file.exists() { "" } else { " (none, so the defaults)" })
     });
     let mut findings = vec![Finding::new("config", config)];
-    let caller = caller.unwrap_or_else(|_| Caller { engine: engine::find(), ..Caller::default() });
+    let mut caller =
+        caller.unwrap_or_else(|_| Caller { engine: engine::find(), ..Caller::default() });
+    // Whatever cluster kubectl happens to point at is not asked unbidden.
+    let settings = &caller.config.kubernetes;
+    if args.runtime.kind() == Some(RuntimeKind::Kubernetes)
+        || settings.context.is_some()
+        || settings.namespace.is_some()
+    {
+        caller.cluster = crate::cluster::find();
+    }
     let examined = context.client()?.examine(&caller).await.map_err(anyhow::Error::new);
     findings.push(Finding::new(
         "daemon",

@@ -12,6 +12,7 @@ mod docker;
 mod embedded;
 mod harness;
 mod images;
+mod kubernetes;
 mod network;
 mod remotes;
 mod terminal;

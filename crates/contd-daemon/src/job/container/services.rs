@@ -58,6 +58,7 @@ pub(super) async fn start(
             docker: false,
             confinement,
             joins,
+            service: Some(&service.name),
             ..plan.spec(job, container, Arc::as_ref(&nothing))
         };
         let mut sandbox = plan.runtime(job).context("it has no runtime")?.create(spec).await?;

@@ -71,11 +71,14 @@ impl Project {
     pub(crate) fn load_image(&self, layers: &[Vec<u8>], config: Value) {
         write_archive(&self.temp.path().join("image.tar"), layers, config);
         let name = self.image();
+        let save = format!(
+            "cd; rm -rf layout saved.tar; mkdir layout; tar -xf image.tar -C layout; skopeo copy -q oci:layout docker-archive:saved.tar:{name}:latest"
+        );
         self.sh(&match self.engine {
-            Some(_) => format!(
-                "cd; rm -rf layout saved.tar; mkdir layout; tar -xf image.tar -C layout
-                 skopeo copy -q oci:layout docker-archive:saved.tar:{name}:latest; docker load -qi saved.tar"
-            ),
+            Some(_) => format!("{save}; docker load -qi saved.tar"),
+            None if self.is_on_a_cluster() => {
+                format!("{save}; {} <saved.tar", super::cluster::loader())
+            }
             None => format!("$CONTD image load ../image.tar --tag {name}"),
         });
     }

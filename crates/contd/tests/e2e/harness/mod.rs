@@ -1,3 +1,4 @@
+pub(crate) mod cluster;
 pub(crate) mod engine;
 pub(crate) mod image;
 pub(crate) mod model;
@@ -133,7 +134,7 @@ impl Project {
 
     /// Has bash, Perl, Git and a C compiler.
     pub(crate) fn base_image(&self) -> &'static str {
-        if self.engine.is_some() { engine::TOOLS_IMAGE } else { "host" }
+        if self.engine.is_some() || self.is_on_a_cluster() { engine::TOOLS_IMAGE } else { "host" }
     }
 
     /// What `image: test` stands for. All projects share the engine, so each has its own name.
@@ -145,6 +146,7 @@ impl Project {
     pub(crate) fn has_no_jobs(&self) -> bool {
         match self.engine {
             Some(_) => self.containers().iter().all(|container| self.is_idle(container)),
+            None if self.is_on_a_cluster() => self.objects().is_empty(),
             None => processes::of_jobs(self.daemon_pid()).is_empty(),
         }
     }
@@ -193,6 +195,7 @@ impl Project {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap());
         command.env("CONTD_HOME", &self.home).env("HOME", self.temp.path()).env("CONTD", binary());
+        command.envs(std::env::var_os("CONTD_TEST_KUBECONFIG").map(|file| ("KUBECONFIG", file)));
         let socket = self.engine.clone().unwrap_or(self.temp.path().join("no-engine.sock"));
         command
             .env("CONTD_RUNTIME", &self.runtime)
@@ -283,6 +286,8 @@ impl Drop for Project {
         self.contd(&["daemon", "stop"]);
         if self.engine.is_some() && !std::thread::panicking() {
             assert_eq!([self.containers(), self.volumes()].concat(), [""; 0], "left in the engine");
+        } else if self.is_on_a_cluster() && !std::thread::panicking() {
+            eventually("nothing is left in the cluster", || self.objects().is_empty());
         }
     }
 }

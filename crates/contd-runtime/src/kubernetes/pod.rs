@@ -1,0 +1,244 @@
+//! A Job's Pod, from its creation to its deletion, and every way in which it can be lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use hyper::Method;
+use serde_json::json;
+use tokio::sync::{Mutex, oneshot, watch};
+use tokio::time::Instant;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::cluster::{Cluster, Refusal};
+use super::exec::{self, Ear, Mouth};
+use super::helper::Helper;
+use super::manifest::{self, HELPER, SERVICE_PREFIX};
+use super::status::{Seen, Trouble};
+use super::watch::{LABEL, Pods};
+use crate::images::NotStored;
+use crate::{Input, Spec};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// With no answer for this long, the node is taken to be lost. The cluster takes a minute to say so.
+const SILENCE: Duration = Duration::from_secs(20);
+/// For the status to tell why a stream has ended.
+const STATUS_DELAY: Duration = Duration::from_secs(4);
+
+/// Dropping it deletes the Job.
+pub struct Pod {
+    pub(super) name: String,
+    pub(super) helper: Arc<Mutex<Helper>>,
+    seen: watch::Receiver<Option<Seen>>,
+    /// Why the heartbeat has stopped.
+    silence: watch::Receiver<Option<String>>,
+    _heartbeat: AbortOnDropHandle<()>,
+    job: Job,
+}
+
+struct Job {
+    cluster: Arc<Cluster>,
+    pods: Arc<Pods>,
+    name: String,
+    chores: TaskTracker,
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let (cluster, name) = (self.cluster.clone(), std::mem::take(&mut self.name));
+        self.chores.spawn(async move {
+            let path = cluster.path(&format!("jobs/{name}?propagationPolicy=Background"));
+            // If this fails, the Pod ends with its connection, and the Job's time to live takes it.
+            match tokio::time::timeout(SILENCE, cluster.ask(Method::DELETE, &path, None))
+                .await
+                .map_err(Into::into)
+                .flatten()
+            {
+                Err(error)
+                    if error
+                        .downcast_ref::<Refusal>()
+                        .is_none_or(|refusal| refusal.code != 404) =>
+                {
+                    tracing::warn!("cannot delete the Job {name}: {error:#}")
+                }
+                _ => {}
+            }
+        });
+    }
+}
+
+impl Job {
+    /// Returns once its containers run.
+    async fn until_running(
+        &self,
+        seen: &mut watch::Receiver<Option<Seen>>,
+        spec: &Spec<'_>,
+    ) -> Result<String> {
+        let patience = spec.caller.config.kubernetes.scheduling_timeout;
+        let mut deadline = Instant::now() + patience;
+        loop {
+            let pod = seen.borrow_and_update().clone();
+            if let Some(pod) = &pod {
+                match pod.trouble() {
+                    Some(Trouble::NotPulled) => bail!(NotStored),
+                    Some(trouble) => bail!(trouble),
+                    None if pod.is_running() => return Ok(pod.name().to_owned()),
+                    None => {}
+                }
+            }
+            // While a Pod of ours has a node, there will be room. One that is behind in a queue waits too.
+            if self.pods.is_any_placed() {
+                deadline = Instant::now() + patience;
+            } else if Instant::now() >= deadline {
+                bail!(self.why_not_placed(pod.as_ref(), patience).await);
+            }
+            drop(tokio::time::timeout(Duration::from_secs(1), seen.changed()).await);
+        }
+    }
+
+    async fn why_not_placed(&self, pod: Option<&Seen>, patience: Duration) -> String {
+        let waited = format!(
+            "within {patience:?}, which `kubernetes.scheduling_timeout` in config.toml raises"
+        );
+        if let Some(pod) = pod {
+            return format!(
+                "its Pod could not be scheduled {waited}: {}",
+                pod.why_unplaced().unwrap_or("the scheduler has not looked at it")
+            );
+        }
+        // A quota or an admission rule shows only in the Job's events.
+        let events = self
+            .cluster
+            .ask(
+                Method::GET,
+                &self
+                    .cluster
+                    .path(&format!("events?fieldSelector=involvedObject.name%3D{}", self.name)),
+                None,
+            )
+            .await;
+        let said = events
+            .as_ref()
+            .ok()
+            .and_then(|events| events["items"].as_array()?.last()?["message"].as_str());
+        format!(
+            "the cluster made no Pod for it {waited}: {}",
+            said.unwrap_or("`kubectl get events` tells why")
+        )
+    }
+}
+
+impl Pod {
+    pub(super) async fn start(
+        cluster: Arc<Cluster>,
+        home: &str,
+        chores: &TaskTracker,
+        spec: &Spec<'_>,
+    ) -> Result<Self> {
+        let (pods, name) = (Pods::of(&cluster)?, crate::new_name()?);
+        let (manifest, mut seen) = (
+            manifest::job(&name, &json!({"contd.home": home, LABEL: pods.id}), spec)?,
+            pods.follow(&name),
+        );
+        let (job, (sender, created)) =
+            (Job { cluster, pods, name, chores: chores.clone() }, oneshot::channel());
+        // In a task of its own, or a deletion could overtake a creation that was given up.
+        chores.spawn(async move {
+            let answer =
+                job.cluster.ask(Method::POST, &job.cluster.path("jobs"), Some(&manifest)).await;
+            drop(sender.send(answer.map(|_| job)));
+        });
+        let job = created.await??;
+        let name = job.until_running(&mut seen, spec).await?;
+        let control = ["sh", "-c", include_str!("scripts/control.sh")];
+        let helper = Arc::new(Mutex::new(Helper::new(
+            exec::open(&job.cluster, &name, HELPER, &control, Input::Pipe).await?,
+        )));
+        let (report, silence) = watch::channel(None);
+        let (beating, node) = (
+            helper.clone(),
+            seen.borrow().as_ref().map(|pod| pod.node().to_owned()).unwrap_or_default(),
+        );
+        let heartbeat = tokio::spawn(async move {
+            let Err(error) = beat(&beating).await;
+            report.send_replace(Some(format!("its node {node} was lost: {error:#}")));
+        });
+        Ok(Self { name, helper, seen, silence, _heartbeat: AbortOnDropHandle::new(heartbeat), job })
+    }
+
+    pub(super) fn cluster(&self) -> &Cluster {
+        &self.job.cluster
+    }
+
+    pub(super) fn seen(&self) -> Seen {
+        self.seen.borrow().clone().unwrap_or_default()
+    }
+
+    pub(super) async fn exec(
+        &self,
+        container: &str,
+        words: &[&str],
+        input: Input,
+    ) -> Result<(Mouth, Ear)> {
+        self.guard(exec::open(self.cluster(), &self.name, container, words, input)).await
+    }
+
+    /// Returns what `program` printed in the helper.
+    pub(super) async fn ask(self: &Arc<Self>, program: impl Into<Vec<u8>>) -> Result<Vec<u8>> {
+        // In a task, so that a caller who gives up leaves no request half made.
+        let (helper, program) = (self.helper.clone(), program.into());
+        self.guard(async {
+            tokio::spawn(async move { helper.lock().await.run(program).await }).await?
+        })
+        .await
+    }
+
+    /// Returns when the service at `place` has ended.
+    pub(super) async fn service_end(&self, place: usize) -> Result<i32> {
+        let (mut seen, name) = (self.seen.clone(), format!("{SERVICE_PREFIX}{place}"));
+        let code = |pod: &Option<Seen>| pod.as_ref()?.exit_code_of(&name);
+        code(&*seen.wait_for(|pod| code(pod).is_some()).await?).context("it has not ended")
+    }
+
+    /// Returns when the status shows trouble.
+    async fn trouble(&self) -> anyhow::Error {
+        let mut seen = self.seen.clone();
+        let found =
+            seen.wait_for(|pod| pod.as_ref().is_some_and(|pod| pod.trouble().is_some())).await;
+        found
+            .ok()
+            .and_then(|pod| pod.as_ref()?.trouble())
+            .map_or_else(|| anyhow!(crate::GONE), Into::into)
+    }
+
+    /// The status trails the streams, so it gets a moment to give the reason for their end.
+    pub(super) async fn cause(&self) -> Option<anyhow::Error> {
+        tokio::time::timeout(STATUS_DELAY, self.trouble()).await.ok()
+    }
+
+    /// Drops `work` if the Pod is lost, and gives the best reason for a failure.
+    pub(super) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut silence = self.silence.clone();
+        let failure = tokio::select! {
+            biased;
+            done = work => match done {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            },
+            trouble = self.trouble() => return Err(trouble),
+            Some(reason) = async { silence.wait_for(Option::is_some).await.ok()?.clone() } => anyhow!(reason),
+        };
+        Err(self.cause().await.unwrap_or(failure))
+    }
+}
+
+/// Any other request counts as a beat for the helper, and has its own patience.
+async fn beat(helper: &Mutex<Helper>) -> Result<std::convert::Infallible> {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        let mut helper = helper.lock().await;
+        tokio::time::timeout(SILENCE, helper.run(":"))
+            .await
+            .map_err(|_| anyhow!("its Pod has not answered for {SILENCE:?}"))??;
+    }
+}

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Runs the conformance tests, and those of clusters, on a real cluster of two nodes.
+# Needs root on Debian with cgroup v1, and micromamba to install Kubernetes.
+#   [KEEP=1] test-kubernetes.sh [FILTER...]   KEEP leaves the cluster up for the next time
+set -euo pipefail
+cd "$(dirname "$0")/.."
+images=${CONTD_TEST_IMAGES:-/var/tmp/contd-test-images}
+cluster=${CONTD_TEST_CLUSTER:-/var/tmp/contd-test-cluster}
+
+scripts/install-packages.sh jq skopeo
+scripts/test-images.sh "$images"
+work=$(mktemp -d /var/tmp/contd-test.XXXXXX)
+trap 'rm -rf "$work"; [[ -v KEEP ]] || scripts/test-cluster.sh down "$cluster"' EXIT
+scripts/test-binaries.sh "$work"
+mkdir -p "$cluster/images"
+[[ -f $cluster/images/tools.tar ]] ||
+  skopeo copy -q "tarball:$images/tools.tar" "docker-archive:$cluster/images/tools.tar:docker.io/local/tools:latest"
+scripts/test-cluster.sh up "$cluster"
+
+# contd gets the Role of the docs, and no more.
+kubectl() { "$cluster/enter" kubectl "$@"; }
+# shellcheck disable=SC2016
+sed -n '/^```yml$/,/^```$/{/^```/!p}' docs/kubernetes.md | kubectl apply -f - >/dev/null
+for object in 'serviceaccount contd' 'rolebinding contd --role contd --serviceaccount default:contd'; do
+  # shellcheck disable=SC2086
+  kubectl create $object --dry-run=client -o yaml | kubectl apply -f - >/dev/null
+done
+kubectl config view -o json |
+  jq --arg token "$(kubectl create token contd --duration 2h)" '.users[0].user = {$token}' >"$work/kubeconfig"
+
+run() {
+  "$cluster/enter" env CONTD_TEST_BINARY="$work/contd" CONTD_TEST_IMAGES="$images" CONTD_TEST_RUNTIME=kubernetes \
+    CONTD_TEST_CLUSTER="$cluster" CONTD_TEST_KUBECONFIG="$work/kubeconfig" "$work/e2e" --quiet --include-ignored "$@"
+}
+if (($#)); then
+  run --test-threads 8 "$@"
+  exit
+fi
+# These use what a cluster refuses, which a test in kubernetes:: shows.
+refused=(conformance::cache:: conformance::checks::)
+run --test-threads 8 conformance:: kubernetes:: --skip kubernetes::last_ "${refused[@]/#/--skip=}"
+run kubernetes::last_
