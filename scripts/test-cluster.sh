@@ -65,7 +65,7 @@ _control() {
     --tls-cert-file "$S/api.crt" --tls-private-key-file "$S/api.key" --client-ca-file "$S/ca.crt" --authorization-mode RBAC \
     --service-account-issuer test --service-account-key-file "$S/api.crt" --service-account-signing-key-file "$S/api.key" \
     --kubelet-client-certificate "$S/admin.crt" --kubelet-client-key "$S/admin.key" --kubelet-preferred-address-types InternalIP \
-    --feature-gates SizeBasedListCostEstimate=false # floods the log with etcd 3.4
+    --allow-privileged --feature-gates SizeBasedListCostEstimate=false # floods the log with etcd 3.4
   retry kc get --raw /readyz
   local common=(--kubeconfig "$S/kubeconfig" --leader-elect=false --secure-port 0)
   run kube-scheduler "${common[@]}"

@@ -36,7 +36,13 @@ if (($#)); then
   run --test-threads 8 "$@"
   exit
 fi
-# These use what a cluster refuses, which a test in kubernetes:: shows.
-refused=(conformance::cache:: conformance::checks::)
+# These use what a cluster cannot give, as docs/kubernetes.md lists it and a test in kubernetes:: shows.
+refused=(
+  conformance::cache:: flow::each_attempt_has # cache
+  conformance::reuse:: flow::rerun_failed     # an earlier result, for an image named by a tag
+  flow::a_job_gets_the_engines_socket         # docker
+  conformance::checks:: limits::a_ limits::each_runaway # restricted and pids
+  profiles::jobs_reach_the_world              # The test cluster has no way out.
+)
 run --test-threads 8 conformance:: kubernetes:: --skip kubernetes::last_ "${refused[@]/#/--skip=}"
 run kubernetes::last_

@@ -24,5 +24,11 @@ fn main() -> io::Result<()> {
             return Err(io::Error::other(format!("`npm {}` failed", arguments.join(" "))));
         }
     }
+    let notices = ["LICENSE", "ThirdPartyNotices.txt"]
+        .map(|file| fs::read(dir.join("node_modules/monaco-editor").join(file)));
+    fs::write(
+        dir.join("bundle/NOTICES"),
+        notices.into_iter().collect::<io::Result<Vec<_>>>()?.concat(),
+    )?;
     fs::remove_dir_all(dir.join("node_modules"))
 }

@@ -59,6 +59,36 @@ impl Task {
     }
 }
 
+/// For `scripts/fuzz.sh`: takes `bytes` as a model's call, and as its answer. No secret may come back.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    const SECRET: &str = "hunter2-hunter2";
+    let mut workspace = Workspace::new(contd_core::redact::Redactor::new([SECRET], []));
+    ["/a/b", "/a/é/c", "/a0"]
+        .into_iter()
+        .for_each(|path| workspace.add_text(path.to_owned(), format!("one é\nsay {SECRET} now")));
+    let text = String::from_utf8_lossy(bytes);
+    assert!(!format!("{:?}", analysis::read(&text, &workspace)).contains(SECRET));
+    let Ok(call) = serde_json::from_str::<serde_json::Value>(&text) else { return };
+    let Ok((call, page)) =
+        tools::Call::parse(call["name"].as_str().unwrap_or_default(), call["arguments"].clone())
+    else {
+        return;
+    };
+    let found = match call {
+        tools::Call::ReadFile { path } => workspace.read(&path).map(|text| text.to_string()),
+        tools::Call::ListPaths { path } => tools::list(&workspace, path.as_deref()),
+        tools::Call::SearchText { query, path } => {
+            tools::search(&workspace, &query, path.as_deref())
+        }
+        tools::Call::FetchUrl { url } => {
+            Ok(fetch::is_named_in("See https://example.com/a.", &url).to_string())
+        }
+        tools::Call::WriteOutput { .. } => return,
+    };
+    assert!(!page.of(&found.unwrap_or_default()).contains("hunter2"));
+}
+
 /// Has the model do its task. `scratch` is for a provider that needs files, and is left as it was.
 /// Dropping the future stops the provider at once.
 pub async fn converse(session: &Arc<Session>, scratch: &Path) -> Result<Analysis> {

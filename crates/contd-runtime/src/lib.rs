@@ -8,6 +8,8 @@ mod cache;
 mod collect;
 pub mod docker;
 pub mod embedded;
+#[cfg(fuzzing)]
+pub mod fuzz;
 pub mod images;
 mod init;
 mod kernel;
@@ -139,6 +141,8 @@ pub struct Spec<'a> {
     pub service: Option<&'a str>,
     pub joins: Option<&'a SharedNetwork>,
     pub timeout: std::time::Duration,
+    /// The runtime adds the time that the sandbox waits for a machine, which is not the job's.
+    pub queued: Option<&'a std::sync::Mutex<std::time::Duration>>,
     pub caller: &'a Caller,
     pub progress: ProgressFn,
 }

@@ -130,15 +130,33 @@ find(form, "#open", HTMLInputElement).addEventListener("change", async function 
 });
 form.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit());
 
+const fields = (/** @type {HTMLElement | null} */ submitter = null) =>
+  new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
+/** As they were when last stored. */
+let stored = "";
+addEventListener("beforeunload", (event) => String(fields()) !== stored && event.preventDefault());
+
+// What changes only the results leaves the editor alone.
+document.addEventListener("click", async (event) => {
+  if (!(event.target instanceof HTMLAnchorElement && event.target.hasAttribute("data-in-place"))) return;
+  event.preventDefault();
+  const response = await fetch(event.target.href);
+  history.replaceState(null, "", response.url);
+  show(await response.text());
+});
+
 let isSending = false;
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (isSending) return;
   isSending = true;
-  const body = new URLSearchParams([...new FormData(form, event.submitter)].map(([name, value]) => [name, String(value)]));
+  const [body, sent] = [fields(event.submitter), String(fields())];
   try {
     const response = await fetch(form.action, { method: "POST", body });
-    if (response.redirected) history.pushState(null, "", response.url);
+    if (response.redirected) {
+      stored = sent;
+      history.pushState(null, "", response.url);
+    }
     show(await response.text());
   } catch {
     find(document, "#results", HTMLElement).textContent = "contd ui does not answer. Copy your work before you leave this page.";
@@ -152,6 +170,7 @@ document.addEventListener("refreshed", mark);
 form.querySelectorAll("[data-scripted]").forEach((element) => element.removeAttribute("hidden"));
 form.querySelectorAll("[data-blank]").forEach((element) => element.remove());
 choose(allFiles().find((file) => file.hasAttribute("data-entry")) ?? allFiles()[0]);
+stored = String(fields());
 if (form.dataset.editor) {
   ({ enhance } = await import(form.dataset.editor));
   choose(allFiles().find((file) => !file.hidden));

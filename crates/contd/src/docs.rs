@@ -66,7 +66,7 @@ fn the_command_reference_is_current() {
         write!(page, "\n## `{name}`\n\n```text\n{own}```\n").unwrap();
         command
             .get_subcommands_mut()
-            .filter(|command| command.get_name() != "help")
+            .filter(|command| command.get_name() != "help" && !command.is_hide_set())
             .for_each(|command| describe(command, page));
     }
     let mut page = "# Commands\n\nGenerated from `contd --help`. [Runs](runs.md) has the output and the exit codes.\n".to_owned();

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-use super::submission::as_text;
+use super::submission::{as_text, is_plain};
 use crate::redact::{Redacted, Redactor};
 
 const LINES_BEFORE: usize = 3;
+/// Far more than are shown, as the end of this stretch would read as a difference.
+const LINES_COMPARED: usize = 1000;
 const LINES_SHOWN: usize = 30;
 const MAX_LINE: usize = 200;
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.trim_end().lines().map(str::trim_end)
+}
+
+fn byte_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.trim_ascii_end().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
 }
 
 /// `None` if they are the same. In a text, blanks at the end of a line or of the whole do not count.
@@ -22,7 +28,10 @@ pub fn compare(expected: &[u8], printed: &[u8], redactor: &Redactor) -> Option<R
             expected.len(),
             printed.len()
         );
-        return (expected != printed).then(|| redactor.text(&sizes));
+        // Such as Latin-1.
+        let is_same_text =
+            is_plain(expected) && is_plain(printed) && byte_lines(expected).eq(byte_lines(printed));
+        return (expected != printed && !is_same_text).then(|| redactor.text(&sizes));
     };
     if lines(expected).eq(lines(printed)) {
         return None;
@@ -40,14 +49,22 @@ pub fn compare(expected: &[u8], printed: &[u8], redactor: &Redactor) -> Option<R
     let part = |text: &str| {
         lines(text)
             .skip(skipped)
-            .take(LINES_SHOWN)
+            .take(LINES_COMPARED)
             .map(|line| near(line, column))
             .collect::<String>()
     };
     let (expected, printed) = (part(&expected), part(&printed));
     let diff = similar::TextDiff::from_lines(&expected, &printed);
-    let changes: String =
-        diff.iter_all_changes().map(|change| format!("{}{change}", change.tag())).collect();
+    let mut all = diff.iter_all_changes().map(|change| format!("{}{change}", change.tag()));
+    let mut changes: Vec<_> = all.by_ref().take(LINES_SHOWN).collect();
+    let unchanged_end = changes.iter().rev().take_while(|line| line.starts_with(' ')).count();
+    changes.truncate(changes.len() - unchanged_end.saturating_sub(LINES_BEFORE));
+    changes.extend(
+        all.take(LINES_COMPARED / 2)
+            .any(|line| !line.starts_with(' '))
+            .then(|| "@@ and more @@\n".to_owned()),
+    );
+    let changes = changes.concat();
     Some(redactor.text(&format!("@@ -expected +printed, from line {} @@\n{changes}", skipped + 1)))
 }
 
@@ -91,6 +108,18 @@ mod tests {
                 "{expected:?}"
             );
         }
+        let counting = |missing| {
+            (1..=100)
+                .filter(|&line| line != missing)
+                .map(|line| format!("{line}\n"))
+                .collect::<String>()
+        };
+        assert!(
+            compare(&counting(0), &counting(5))
+                .unwrap()
+                .ends_with("@@\n 2\n 3\n 4\n-5\n 6\n 7\n 8\n")
+        );
+        assert_eq!(super::compare(b"caf\xe9\r\n", b"caf\xe9\n", &redactor), None);
         let start = "line\n".repeat(500) + &"x".repeat(900);
         let diff = compare(&format!("{start}1"), &format!("{start}2")).unwrap();
         assert!(

@@ -3,6 +3,7 @@
 use super::{Diagnostic, Severity};
 use crate::redact::Redactor;
 
+/// Of each severity.
 const MAX_DIAGNOSTICS: usize = 100;
 const MAX_MESSAGE: usize = 500;
 
@@ -41,17 +42,27 @@ pub fn diagnostics(log: &str, files: &[&str], redactor: &Redactor) -> Vec<Diagno
             finding = what.split(" on ").next();
         }
         let rust = text.trim_start().strip_prefix("--> ");
+        // The program's own unfinished line may stand before it.
+        let undefined = text
+            .split_once(": runtime error: ")
+            .and_then(|(start, _)| files.iter().filter_map(|file| start.rfind(file)).min())
+            .map(|at| &text[at..]);
         let frame = finding.and_then(|_| {
             text.match_indices(' ').find_map(|(at, _)| position(&text[at + 1..], files))
         });
         let Some((file, line, column, rest)) =
-            frame.or_else(|| position(rust.unwrap_or(text), files))
+            frame.or_else(|| position(rust.or(undefined).unwrap_or(text), files))
         else {
             continue;
         };
         let said = match (rust, frame) {
             (Some(_), _) => labelled(lines[index.saturating_sub(1)]),
             (_, Some(_)) => finding.take().map(|what| (Severity::Error, what)),
+            // The error itself is in a library's template.
+            _ if rest == "required from here" => lines[index..]
+                .iter()
+                .take(9)
+                .find_map(|text| labelled(&text[text.find(" error: ")? + 1..])),
             // Node shows the line first.
             _ if rest.is_empty() => lines[index..]
                 .iter()
@@ -65,9 +76,9 @@ pub fn diagnostics(log: &str, files: &[&str], redactor: &Redactor) -> Vec<Diagno
         let Some((severity, message)) = said else { continue };
         let message = redactor.text(&message[..message.floor_char_boundary(MAX_MESSAGE)]);
         let diagnostic = Diagnostic { file: file.to_owned(), line, column, severity, message };
-        if found.len() == MAX_DIAGNOSTICS {
-            break;
-        } else if !found.contains(&diagnostic) {
+        if found.iter().filter(|other| other.severity == severity).count() < MAX_DIAGNOSTICS
+            && !found.contains(&diagnostic)
+        {
             found.push(diagnostic);
         }
     }

@@ -47,6 +47,9 @@ pub struct Outline {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Evidence {
     pub verdict: Verdict,
+    /// It is of a case that has no expected output.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub not_compared: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diagnostics: Vec<Diagnostic>,
     /// From what was expected to what was printed; for a suggestion, the change.

@@ -33,8 +33,16 @@ const COMPILED: Language = Language {
 /// Compiles without running, and words an error as a C compiler does.
 const PYTHON: &str = r#""$tool" -I -W always -c 'import sys
 for name in sys.argv[1:]:
-    try: compile(open(name, "rb").read(), name, "exec")
+    with open(name, "rb") as file: source = file.read()
+    try: compile(source, name, "exec")
     except SyntaxError as e: sys.exit(f"{name}:{e.lineno or 1}:{e.offset or 1}: error: {e.msg}")' "$@""#;
+
+/// Given a `.js` file that is a module, `--check` passes whatever it holds.
+const JAVASCRIPT: &str = r#"for file; do
+  if grep -qE '^(import|export)[ {*]' "$file" && ! "$tool" --input-type=module --check <"$file" 2>/tmp/said
+  then sed "s|^\[stdin\]|$file|" /tmp/said >&2; exit 1; fi
+  "$tool" --check "$file"
+done"#;
 
 pub const LANGUAGES: [Language; 7] = [
     Language {
@@ -43,7 +51,7 @@ pub const LANGUAGES: [Language; 7] = [
         extensions: &["c"],
         dialect: Some("-xc"),
         links: &["assembly"],
-        build: r#""$tool" -O2 -pipe -Wall -Wextra -pthread -no-pie $flags -o "$program" "$@" -lm"#,
+        build: r#""$tool" -O2 -pipe -Wall -Wextra -pthread -no-pie -idirafter . $flags -o "$program" "$@" -lm"#,
         can_sanitize: true,
         ..COMPILED
     },
@@ -54,7 +62,7 @@ pub const LANGUAGES: [Language; 7] = [
         tools: &["c++", "g++", "clang++"],
         dialect: Some("-xc++"),
         links: &["c", "assembly"],
-        build: r#""$tool" -std=gnu++20 -O2 -pipe -Wall -Wextra -pthread -no-pie $flags -o "$program" "$@""#,
+        build: r#""$tool" -std=gnu++20 -O2 -pipe -Wall -Wextra -pthread -no-pie -idirafter . $flags -o "$program" "$@""#,
         can_sanitize: true,
         ..COMPILED
     },
@@ -71,7 +79,7 @@ pub const LANGUAGES: [Language; 7] = [
         id: "assembly",
         extensions: &["s"],
         dialect: Some("-xnone"),
-        build: r#"if grep -qw _start "$entry"; then flags=-nostartfiles; fi
+        build: r#"if grep -q '^[[:space:]]*_start[[:space:]]*:' "$entry"; then flags=-nostartfiles; fi
 "$tool" -no-pie -z noexecstack $flags -o "$program" "$@""#,
         ..COMPILED
     },
@@ -89,7 +97,7 @@ pub const LANGUAGES: [Language; 7] = [
         id: "javascript",
         extensions: &["js", "mjs", "cjs"],
         tools: &["node"],
-        build: r#"for file; do "$tool" --check "$file"; done"#,
+        build: JAVASCRIPT,
         run: r#""$tool" "$entry""#,
         ..COMPILED
     },
@@ -98,7 +106,7 @@ pub const LANGUAGES: [Language; 7] = [
         id: "shell",
         extensions: &["sh", "bash"],
         tools: &["bash", "sh"],
-        build: r#"for file; do "$tool" -n "$file"; done"#,
+        build: r#"for file; do "$tool" ${BASH_VERSION:+-O extglob} -n "$file"; done"#,
         run: r#""$tool" "$entry""#,
         ..COMPILED
     },

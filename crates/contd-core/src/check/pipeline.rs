@@ -70,7 +70,9 @@ impl Submission {
                 ),
                 Step::Run { case } => {
                     let input = case.map_or("/dev/null".to_owned(), |case| format!("/artifacts/{INPUTS}/{case}"));
-                    let script = format!("{}exec {} <{input}", self.preamble(entry, language, "/artifacts"), language.run);
+                    // Deep recursion may have half the memory, so that endless recursion still crashes.
+                    let stack = (settings.memory.as_u64() / 2).clamp(8 << 20, GIB) >> 10;
+                    let script = format!("{}ulimit -s {stack} 2>/dev/null || :\nexec {} <{input}", self.preamble(entry, language, "/artifacts"), language.run);
                     let name = case.map_or("run".to_owned(), |case| format!("case {}", self.cases[case].name));
                     (name, json!({"script": script, "timeout": format!("{}ms", settings.timeout.as_millis())}))
                 }
@@ -112,7 +114,7 @@ impl Submission {
     }
 
     fn build_script(&self, entry: &str, language: &Language) -> String {
-        let sources = self.sources().filter(|(_, other)| language.takes(other));
+        let sources = self.built_with(entry, language).into_iter();
         let sources: Vec<_> = sources
             .map(|(name, own)| format!("{} {}", own.dialect.unwrap_or_default(), word(name)))
             .collect();

@@ -104,11 +104,14 @@ impl TryFrom<Written> for Data {
     }
 }
 
-/// `None` for what is binary: not UTF-8, or with a control code that no text has.
-pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes)
-        .ok()
-        .filter(|_| bytes.iter().all(|byte| matches!(byte, 7..=13 | 27 | 32..)))
+/// Whether it lacks the control codes that no text has.
+pub(super) fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| matches!(byte, 7..=13 | 27 | 32..))
+}
+
+/// `None` for what is binary.
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|_| is_plain(bytes))
 }
 
 impl Data {
@@ -126,12 +129,33 @@ impl Data {
 
     /// Undoes what an editor may have added to a text.
     fn tidy(&mut self, name: &str) -> Result<(), String> {
-        if self.0.starts_with(b"\xff\xfe") || self.0.starts_with(b"\xfe\xff") {
+        if matches!(*self.0, [0xff, 0xfe, 1..=127, 0, ..] | [0xfe, 0xff, 0, 1..=127, ..]) {
             return Err(format!("{name} is UTF-16; save it as UTF-8"));
         } else if let Some(text) = self.text() {
             self.0 = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").into();
         }
         Ok(())
+    }
+}
+
+/// Accents that follow their letter, and the marks of the scripts from Hebrew to Thai.
+fn is_combining(char: char) -> bool {
+    matches!(char, '\u{300}'..='\u{36f}' | '\u{591}'..='\u{5c7}' | '\u{900}'..='\u{e7f}' | '\u{3099}' | '\u{309a}')
+}
+
+impl File {
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        str::from_utf8(&self.content.0).unwrap_or_default().lines().map(str::trim_start)
+    }
+
+    fn has_main(&self) -> bool {
+        self.lines().any(|line| line.starts_with("int main(") || line.starts_with("int main ("))
+    }
+
+    fn includes(&self, name: &str) -> bool {
+        self.lines()
+            .filter_map(|line| line.strip_prefix("#include"))
+            .any(|rest| rest.split(['"', '<', '>']).nth(1) == Some(name))
     }
 }
 
@@ -141,7 +165,9 @@ fn check_names<'a>(names: impl Iterator<Item = &'a String>, what: &str) -> Resul
         let is_plain = name.len() <= MAX_NAME
             && name.starts_with(|first: char| first.is_alphanumeric() || first == '_')
             && !name.ends_with(' ')
-            && name.chars().all(|char| char.is_alphanumeric() || " ._-+()".contains(char));
+            && name.chars().all(|char| {
+                char.is_alphanumeric() || " ._-+()".contains(char) || is_combining(char)
+            });
         if !is_plain {
             let shown: String = name.chars().take(MAX_NAME).collect();
             return Err(format!(
@@ -161,10 +187,22 @@ impl Submission {
         check_names(self.files.iter().map(|file| &file.name), "file")?;
         check_names(self.cases.iter().map(|case| &case.name), "case")?;
         // `contd check * --cases .` names the expected outputs too.
-        let answers: Vec<_> =
-            self.cases.iter().map(|case| format!("{}.out", case.name).to_lowercase()).collect();
-        self.files.retain(|file| !answers.contains(&file.name.to_lowercase()));
-        for file in self.files.iter_mut().filter(|file| Language::of(&file.name).is_some()) {
+        let is_answer = |file: &File| {
+            let stem = file.name.rsplit_once('.').map(|(stem, _)| stem);
+            self.cases.iter().any(|case| {
+                stem == Some(&case.name)
+                    && case.expected.as_ref() == Some(&file.content)
+                    && Language::of(&file.name).is_none()
+            })
+        };
+        self.files.retain(|file| !is_answer(file));
+        let is_header =
+            |name: &str| [".h", ".hpp"].iter().any(|end| name.to_lowercase().ends_with(end));
+        for file in self
+            .files
+            .iter_mut()
+            .filter(|file| Language::of(&file.name).is_some() || is_header(&file.name))
+        {
             file.content.tidy(&file.name)?;
         }
         // A seed is no text, even if it looks like one.
@@ -216,6 +254,25 @@ impl Submission {
         self.files.iter().filter_map(|file| Some((&*file.name, Language::of(&file.name)?)))
     }
 
+    /// Those that are built with `entry`: not one that another includes, nor another program.
+    pub(super) fn built_with(
+        &self,
+        entry: &str,
+        language: &Language,
+    ) -> Vec<(&str, &'static Language)> {
+        let is_program = self.files.iter().any(|file| file.name == entry && file.has_main());
+        let is_apart = |file: &File| {
+            (is_program && file.has_main())
+                || self.files.iter().any(|other| other.includes(&file.name))
+        };
+        let built = self.files.iter().filter(|file| file.name == entry || !is_apart(file));
+        built
+            .filter_map(|file| {
+                Some((&*file.name, Language::of(&file.name).filter(|own| language.takes(own))?))
+            })
+            .collect()
+    }
+
     pub(super) fn find_entry(&self) -> Result<(&str, &'static Language), String> {
         let sources = self.sources();
         if sources.clone().next().is_none() {
@@ -235,16 +292,23 @@ impl Submission {
             name.rsplit_once('.').is_some_and(|(stem, _)| stem.eq_ignore_ascii_case("main"))
         };
         let mains: Vec<_> = sources.clone().filter(is_main).collect();
-        // Where all files are linked together, it does not matter which has `main`.
+        let has_main = |(name, _): &(&str, _)| {
+            self.files.iter().any(|file| file.name == *name && file.has_main())
+        };
+        let programs: Vec<_> = sources.clone().filter(has_main).collect();
         let links_all = |(_, language): &(&str, &Language)| {
             language.dialect.is_some() && sources.clone().all(|(_, other)| language.takes(other))
         };
-        match (
-            sources.clone().find(links_all),
-            &mains[..],
-            &sources.clone().collect::<Vec<_>>()[..],
-        ) {
-            (Some((_, linker)), &[main], _) if main.1.id == linker.id => Ok(main),
+        let linker = programs
+            .iter()
+            .copied()
+            .chain(sources.clone())
+            .find(links_all)
+            .filter(|_| programs.len() < 2);
+        match (linker, &mains[..], &sources.clone().collect::<Vec<_>>()[..]) {
+            (Some((_, linker)), &[main], _) if main.1.id == linker.id && programs.is_empty() => {
+                Ok(main)
+            }
             (Some(entry), ..) | (_, &[entry], _) | (.., &[entry]) => Ok(entry),
             _ => Err("several files could be the program; name one as the entry, with `--entry`"
                 .to_owned()),
@@ -271,6 +335,29 @@ mod tests {
         assert_eq!(entry(&["main.c", "b.s", "c.cc", "d.h"]).unwrap(), "c.cc");
         assert!(entry(&["a.py", "b.py"]).unwrap_err().contains("--entry"));
         assert!(entry(&["a.java"]).unwrap_err().contains(".rs"));
+    }
+
+    #[test]
+    fn another_program_and_an_included_source_are_not_linked() {
+        let files = [
+            ("a.c", "int main() {}"),
+            ("b.c", ""),
+            ("c.c", ""),
+            ("test.c", "#include \"b.c\"\nint main(void) {}"),
+        ];
+        let files = files
+            .map(|(name, text)| File { name: name.to_owned(), content: Data(text.into()) })
+            .into();
+        let submission = Submission { files, ..Default::default() };
+        assert!(submission.find_entry().is_err());
+        assert_eq!(
+            submission
+                .built_with("test.c", &LANGUAGES[0])
+                .iter()
+                .map(|(name, _)| *name)
+                .collect::<Vec<_>>(),
+            ["c.c", "test.c"]
+        );
     }
 
     #[test]

@@ -191,9 +191,13 @@ impl JobRecord {
 
     /// For a job of a check, its verdict; else its state.
     pub fn outcome(&self) -> String {
-        self.check
-            .as_ref()
-            .map_or_else(|| self.state.to_string(), |check| check.verdict.to_string())
+        match &self.check {
+            Some(check) if check.not_compared && self.state == JobState::Passed => {
+                "ran; no output was expected".to_owned()
+            }
+            Some(check) => check.verdict.to_string(),
+            None => self.state.to_string(),
+        }
     }
 
     /// Whether it makes its run fail.

@@ -52,7 +52,10 @@ impl Check {
             self.steps[index],
             seen.capture.0.each_ref().map(|bytes| std::mem::take(&mut *lock(bytes))),
         );
-        let stderr = String::from_utf8_lossy(&stderr[..stderr.len().min(MAX_SEARCHED)]);
+        // A program may print a binary fixture, which is not for a model.
+        let for_model =
+            check::as_text(&stderr).filter(|_| self.submission.suggest).unwrap_or_default();
+        let stderr = super::ends(&String::from_utf8_lossy(&stderr), MAX_SEARCHED);
         let mut failure = self.failure(step, job, &seen, &stderr);
         let expected = if let Step::Run { case: Some(case) } = step {
             self.submission.cases[case].expected.as_ref()
@@ -70,12 +73,15 @@ impl Check {
         let is_searched = step == Step::Build || verdict == Verdict::SanitizerError;
         let diagnostics =
             if is_searched { check::diagnostics(&stderr, &files, redactor) } else { Vec::new() };
-        let (evidence, reason) =
-            (Evidence { verdict, diagnostics, diff }, failure.map(|(_, reason)| reason));
+        let not_compared = matches!(step, Step::Run { case: Some(_) }) && expected.is_none();
+        let (evidence, reason) = (
+            Evidence { verdict, not_compared, diagnostics, diff },
+            failure.map(|(_, reason)| reason),
+        );
         _ = self.judged[index].set(super::suggestion::Judged::new(
             &evidence,
             reason.as_deref(),
-            &stderr,
+            for_model,
             redactor,
         ));
         (evidence, reason)

@@ -44,7 +44,7 @@ impl Handed {
     fn add(&mut self, Data(bytes): &Data) -> Node {
         let digest = Digest::of(bytes);
         self.given.insert(digest, bytes.clone());
-        Node::File { digest, size: bytes.len() as u64, mode: 0o644 }
+        Node::File { digest, size: bytes.len() as u64, mode: mode_of(bytes) }
     }
 }
 
@@ -55,6 +55,22 @@ impl Contents for Handed {
             |bytes| Ok(Content::Bytes(bytes.to_vec())),
         )
     }
+}
+
+fn mode_of(content: &[u8]) -> u32 {
+    if content.starts_with(b"#!") { 0o755 } else { 0o644 }
+}
+
+/// `text`, less its middle if it is longer than `most`. The cause of a failure is at one end.
+fn ends(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    [
+        &text[..text.floor_char_boundary(most / 2)],
+        &text[text.floor_char_boundary(text.len() - most / 2)..],
+    ]
+    .join("\n[…]\n")
 }
 
 fn path(name: &str) -> TreePath {

@@ -29,11 +29,9 @@ impl Judged {
         stderr: &str,
         redactor: &Redactor,
     ) -> Self {
-        // A program may print a binary fixture.
-        let stderr = redactor.text(if stderr.contains(['\0', '\u{fffd}']) { "" } else { stderr });
         let (diff, stderr) = (
             evidence.diff.as_deref().unwrap_or_default(),
-            &stderr[..stderr.floor_char_boundary(MAX_STDERR)],
+            super::ends(&redactor.text(stderr), MAX_STDERR),
         );
         Self {
             verdict: evidence.verdict,
@@ -80,6 +78,30 @@ impl Check {
         workspace.add_text("/results.txt".to_owned(), results);
     }
 
+    /// Gives back the lines that the model saw masked, and left as they were.
+    pub(crate) fn unmask(&self, outputs: &mut Outputs, redactor: &Redactor) {
+        for file in &self.submission.files {
+            let Some((old, new)) =
+                file.content.text().zip(outputs.get_mut(&format!("/output/{}", file.name)))
+            else {
+                continue;
+            };
+            let seen = redactor.lines(old);
+            let mut masked: Vec<_> =
+                seen.lines().zip(old.lines()).filter(|(seen, own)| seen != own).collect();
+            let mut restore = |line: &str| {
+                let own = masked
+                    .iter()
+                    .position(|(seen, _)| *seen == line)
+                    .map(|place| masked.remove(place).1);
+                format!("{}\n", own.unwrap_or(line))
+            };
+            if new.contains(MASK) {
+                *new = new.lines().map(&mut restore).collect();
+            }
+        }
+    }
+
     /// `outputs` must be stored. From here on, the suggestion's jobs get them.
     pub(crate) fn accept(
         &self,
@@ -98,19 +120,24 @@ impl Check {
             };
             ensure!(
                 old.contains(MASK) || !new.contains(MASK),
-                "{REJECTED}, as {} holds what looks like a secret, which the model cannot see",
+                "{REJECTED}, as a line that it changes in {} looks like a secret, and was masked",
                 file.name
             );
             diff += &check::unified(&file.name, old, new);
             changed.push((
                 path(&file.name),
-                Node::File { digest: Digest::of(new), size: new.len() as u64, mode: 0o644 },
+                Node::File {
+                    digest: Digest::of(new),
+                    size: new.len() as u64,
+                    mode: super::mode_of(new.as_bytes()),
+                },
             ));
         }
         ensure!(!diff.is_empty(), "{REJECTED}, as it changes no file");
         _ = self.trees[1].set(Arc::new(self.tree(false).overlaid([&Tree::new(changed)])));
         Ok(Evidence {
             verdict: Verdict::Passed,
+            not_compared: false,
             diagnostics: Vec::new(),
             diff: Some(redactor.text(&diff)),
         })

@@ -1,5 +1,6 @@
 //! The reasons to stop a job before it ends by itself.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -61,6 +62,8 @@ pub(super) struct Watchdog<'a> {
     run: &'a RunContext,
     timeout: Duration,
     deadline: Instant,
+    /// The time that the job has waited for a node, which does not count.
+    pub queued: Arc<Mutex<Duration>>,
     stop: watch::Receiver<Option<Stop>>,
 }
 
@@ -70,7 +73,7 @@ impl<'a> Watchdog<'a> {
         timeout: Duration,
         stop: watch::Receiver<Option<Stop>>,
     ) -> Self {
-        Self { run, timeout, deadline: Instant::now() + timeout, stop }
+        Self { run, timeout, deadline: Instant::now() + timeout, queued: Arc::default(), stop }
     }
 
     /// The time so far does not count.
@@ -92,7 +95,7 @@ impl<'a> Watchdog<'a> {
         tokio::select! {
             biased;
             stop = at_least(&mut self.stop, Stop::Interrupt) => Halt::Stop(stop),
-            () = tokio::time::sleep_until(self.deadline) => Halt::Timeout(self.timeout),
+            () = time_up(self.deadline, &self.queued) => Halt::Timeout(self.timeout),
             reserve = disk_full(self.run) => Halt::DiskFull { reserve },
         }
     }
@@ -115,6 +118,13 @@ impl<'a> Watchdog<'a> {
             _ = at_least(&mut self.stop, Stop::Kill) => {}
             _ = disk_full(self.run) => {}
         }
+    }
+}
+
+async fn time_up(deadline: Instant, queued: &Mutex<Duration>) {
+    let later = || deadline + *contd_core::lock(queued);
+    while Instant::now() < later() {
+        tokio::time::sleep_until(later()).await;
     }
 }
 

@@ -230,6 +230,7 @@ impl Plan {
             dirs: &container.cache,
         };
         Spec {
+            queued: None,
             workspace: &self.workspace,
             source: match (&container.remote, container.inputs.first()) {
                 (Some(remote), _) => &remote.repo,

@@ -43,6 +43,8 @@ pub(crate) use helper::run_spawner;
 use job_dir::JobDir;
 pub(crate) use job_dir::Scratch;
 pub use namespace::Namespace;
+#[cfg(fuzzing)]
+pub(crate) use net::answer_packets;
 use pool::Pool;
 use protocol::Launch;
 use rootfs::Skeleton;

@@ -6,7 +6,7 @@
 mod archive;
 mod config;
 mod registry;
-mod unpack;
+pub(crate) mod unpack;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;

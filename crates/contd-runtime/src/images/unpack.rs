@@ -46,7 +46,7 @@ impl<R: Read> Read for Hashing<R> {
 }
 
 /// Returns the digest of the uncompressed tar.
-pub(super) fn unpack(layer: impl Read, root: &Dir) -> Result<Digest> {
+pub(crate) fn unpack(layer: impl Read, root: &Dir) -> Result<Digest> {
     let mut tar =
         BufReader::with_capacity(BUFFER, Hashing(decompress(layer)?.0, Hasher::default()));
     let (mut parents, mut whiteouts) = (root.parents(), Vec::new());

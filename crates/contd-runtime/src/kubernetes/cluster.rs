@@ -38,6 +38,8 @@ pub(super) struct Cluster {
     is_permitted: OnceCell<()>,
     /// It lives while there is a Pod.
     pub pods: Mutex<Weak<Pods>>,
+    /// The nodes that last fell silent. The scheduler goes on choosing one for about a minute.
+    pub silent_nodes: Mutex<Vec<(String, std::time::Instant)>>,
 }
 
 impl Clusters {
@@ -123,6 +125,7 @@ impl Cluster {
             address,
             is_permitted: OnceCell::new(),
             pods: Mutex::default(),
+            silent_nodes: Mutex::default(),
         }))
     }
 

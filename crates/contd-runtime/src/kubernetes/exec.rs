@@ -105,7 +105,7 @@ impl Mouth {
     }
 }
 
-const BROKEN: &str = "the connection to its Pod broke";
+pub(super) const BROKEN: &str = "the connection to its Pod broke";
 
 impl Ear {
     /// It is safe to cancel.

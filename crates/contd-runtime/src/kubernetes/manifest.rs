@@ -13,8 +13,9 @@ pub(super) const SERVICE_PREFIX: &str = "service-";
 pub(super) const NEEDS_IDS: &str =
     "a cluster takes a `user` only by number; write `1000` or `1000:1000`";
 
-/// Beyond the job's own time-out. Only a Pod that has lost its daemon before it started gets this far.
-const SPARE_SECONDS: u64 = 3600;
+/// Beyond the job's own time-out, for a queue or a shell. It ends a Pod that has lost its daemon
+/// and never starts.
+const SPARE_SECONDS: u64 = 24 * 3600;
 
 /// Keeps the container alive until the helper has put BusyBox there. The image may have no `sleep`.
 const WAIT_FOR_BUSYBOX: &str = r#"until [ -x /dev/contd/busybox ]; do sleep 0.01 2>/dev/null; done; exec /dev/contd/busybox sh -c "$0""#;
@@ -60,7 +61,12 @@ fn sidecar((place, service): (usize, &Service), pull: &str) -> Result<Value> {
     }))
 }
 
-pub(super) fn job(name: &str, labels: &Value, spec: &Spec<'_>) -> Result<Value> {
+pub(super) fn job(
+    name: &str,
+    labels: &Value,
+    shunned_nodes: &[String],
+    spec: &Spec<'_>,
+) -> Result<Value> {
     let (settings, confinement) = (&spec.caller.config.kubernetes, spec.confinement);
     let pull = match spec.fetch {
         Fetch::Never => "Never",
@@ -103,11 +109,22 @@ pub(super) fn job(name: &str, labels: &Value, spec: &Spec<'_>) -> Result<Value> 
     });
     let names: Vec<_> = spec.services.iter().map(|service| service.name.to_lowercase()).collect();
     let is_on_the_node = confinement.network == Network::Host;
+    let elsewhere: Vec<_> = shunned_nodes
+        .iter()
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .map(|node| json!({"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]}}))
+        .collect();
+    // By default, a Pod that is still starting on a lost node would wait five minutes more.
+    let tolerations = ["unreachable", "not-ready"].map(|state| {
+        json!({"key": format!("node.kubernetes.io/{state}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 20})
+    });
     let pod = json!({
         "restartPolicy": "Never", "automountServiceAccountToken": false, "enableServiceLinks": false, "terminationGracePeriodSeconds": 0,
         "hostNetwork": is_on_the_node, "hostname": (!is_on_the_node).then_some(crate::HOSTNAME),
         "hostAliases": (!names.is_empty()).then(|| json!([{"ip": "127.0.0.1", "hostnames": names}])),
-        "nodeSelector": settings.node_selector,
+        "nodeSelector": settings.node_selector, "tolerations": tolerations,
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": elsewhere}},
         "imagePullSecrets": settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
         "topologySpreadConstraints": [{
             "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels},

@@ -25,6 +25,11 @@ const SILENCE: Duration = Duration::from_secs(20);
 /// For the status to tell why a stream has ended.
 const STATUS_DELAY: Duration = Duration::from_secs(4);
 
+/// By then the cluster has marked a lost node itself.
+const SHUNNED_FOR: Duration = Duration::from_secs(120);
+/// The longest that the Job controller waits to try again, after a quota has refused its Pod.
+const QUOTA_BACKOFF: Duration = Duration::from_secs(60);
+
 /// Dropping it deletes the Job.
 pub struct Pod {
     pub(super) name: String,
@@ -83,17 +88,46 @@ impl Job {
                     Some(Trouble::NotPulled) => bail!(NotStored),
                     Some(trouble) => bail!(trouble),
                     None if pod.is_running() => return Ok(pod.name().to_owned()),
-                    None => {}
+                    None => self.check_services(pod, spec).await?,
                 }
             }
             // While a Pod of ours has a node, there will be room. One that is behind in a queue waits too.
             if self.pods.is_any_placed() {
-                deadline = Instant::now() + patience;
+                let backoff = if pod.is_none() { QUOTA_BACKOFF } else { Duration::ZERO };
+                deadline = Instant::now() + patience + backoff;
             } else if Instant::now() >= deadline {
                 bail!(self.why_not_placed(pod.as_ref(), patience).await);
             }
-            drop(tokio::time::timeout(Duration::from_secs(1), seen.changed()).await);
+            let since = Instant::now();
+            drop(tokio::time::timeout(Duration::from_millis(500), seen.changed()).await);
+            if let Some(queued) = spec.queued.filter(|_| !pod.is_some_and(|pod| pod.is_placed())) {
+                *contd_core::lock(queued) += since.elapsed();
+            }
         }
+    }
+
+    /// The cluster would start one that has ended again and again, and hold the job back.
+    async fn check_services(&self, pod: &Seen, spec: &Spec<'_>) -> Result<()> {
+        for (place, service) in spec.services.iter().enumerate() {
+            let container = format!("{SERVICE_PREFIX}{place}");
+            let Some(code) = pod.exit_code_of(&container) else { continue };
+            let path = self.cluster.path(&format!(
+                "pods/{}/log?container={container}&tailLines=10&limitBytes=2000",
+                pod.name()
+            ));
+            let log = self
+                .cluster
+                .promptly(
+                    self.cluster.client.request_text(hyper::Request::get(path).body(Vec::new())?),
+                )
+                .await;
+            bail!(
+                "the service `{}` exited with {code} before the job started. Its log ends:\n{}",
+                service.name,
+                log.unwrap_or_default().trim_end()
+            );
+        }
+        Ok(())
     }
 
     async fn why_not_placed(&self, pod: Option<&Seen>, patience: Duration) -> String {
@@ -136,8 +170,13 @@ impl Pod {
         spec: &Spec<'_>,
     ) -> Result<Self> {
         let (pods, name) = (Pods::of(&cluster)?, crate::new_name()?);
+        let shunned: Vec<_> = {
+            let mut silent = contd_core::lock(&cluster.silent_nodes);
+            silent.retain(|(_, since)| since.elapsed() < SHUNNED_FOR);
+            silent.iter().map(|(node, _)| node.clone()).collect()
+        };
         let (manifest, mut seen) = (
-            manifest::job(&name, &json!({"contd.home": home, LABEL: pods.id}), spec)?,
+            manifest::job(&name, &json!({"contd.home": home, LABEL: pods.id}), &shunned, spec)?,
             pods.follow(&name),
         );
         let (job, (sender, created)) =
@@ -159,9 +198,14 @@ impl Pod {
             helper.clone(),
             seen.borrow().as_ref().map(|pod| pod.node().to_owned()).unwrap_or_default(),
         );
+        let cluster = job.cluster.clone();
         let heartbeat = tokio::spawn(async move {
             let Err(error) = beat(&beating).await;
-            report.send_replace(Some(format!("its node {node} was lost: {error:#}")));
+            if error.is::<tokio::time::error::Elapsed>() {
+                contd_core::lock(&cluster.silent_nodes)
+                    .push((node.clone(), Instant::now().into_std()));
+            }
+            report.send_replace(Some(format!("its node {node} was lost: {error}")));
         });
         Ok(Self { name, helper, seen, silence, _heartbeat: AbortOnDropHandle::new(heartbeat), job })
     }
@@ -200,20 +244,19 @@ impl Pod {
         code(&*seen.wait_for(|pod| code(pod).is_some()).await?).context("it has not ended")
     }
 
-    /// Returns when the status shows trouble.
-    async fn trouble(&self) -> anyhow::Error {
+    /// Returns when `find` sees trouble in the status.
+    async fn trouble(&self, find: fn(&Seen) -> Option<Trouble>) -> anyhow::Error {
         let mut seen = self.seen.clone();
-        let found =
-            seen.wait_for(|pod| pod.as_ref().is_some_and(|pod| pod.trouble().is_some())).await;
+        let found = seen.wait_for(|pod| pod.as_ref().and_then(find).is_some()).await;
         found
             .ok()
-            .and_then(|pod| pod.as_ref()?.trouble())
+            .and_then(|pod| find(pod.as_ref()?))
             .map_or_else(|| anyhow!(crate::GONE), Into::into)
     }
 
     /// The status trails the streams, so it gets a moment to give the reason for their end.
     pub(super) async fn cause(&self) -> Option<anyhow::Error> {
-        tokio::time::timeout(STATUS_DELAY, self.trouble()).await.ok()
+        tokio::time::timeout(STATUS_DELAY, self.trouble(Seen::trouble)).await.ok()
     }
 
     /// Drops `work` if the Pod is lost, and gives the best reason for a failure.
@@ -225,7 +268,7 @@ impl Pod {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
             },
-            trouble = self.trouble() => return Err(trouble),
+            trouble = self.trouble(Seen::loss) => return Err(trouble),
             Some(reason) = async { silence.wait_for(Option::is_some).await.ok()?.clone() } => anyhow!(reason),
         };
         Err(self.cause().await.unwrap_or(failure))
@@ -239,6 +282,6 @@ async fn beat(helper: &Mutex<Helper>) -> Result<std::convert::Infallible> {
         let mut helper = helper.lock().await;
         tokio::time::timeout(SILENCE, helper.run(":"))
             .await
-            .map_err(|_| anyhow!("its Pod has not answered for {SILENCE:?}"))??;
+            .with_context(|| format!("its Pod has not answered for {SILENCE:?}"))??;
     }
 }

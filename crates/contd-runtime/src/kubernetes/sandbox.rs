@@ -164,7 +164,9 @@ impl PodSandbox {
             .strip_suffix("==\n")
             .and_then(|notes| notes.split_once("==\n"))
             .unwrap_or_default();
-        let Some((before, after)) = usage.split_once("--\n") else {
+        let [before, after, noted] = usage.split("--\n").collect::<Vec<_>>()[..] else {
+            // The API server reports success for a stream that broke on the node's side.
+            ensure!(code != 0, super::exec::BROKEN);
             let cause = if running.was_killed { None } else { self.pod.cause().await };
             return cause.map_or(
                 Ok(Exit {
@@ -191,7 +193,7 @@ impl PodSandbox {
             .or(growth("usage_nsec").map(|nanos| nanos / 1000))
             .map(|micros| micros / 1000);
         Ok(Exit {
-            code,
+            code: noted.parse().unwrap_or(code),
             trace: script::ends_of(trace),
             usage: Usage { wall_ms, cpu_ms, peak_memory_bytes: after.get("peak").copied() },
             limit: (growth("oom_kill") > Some(0)).then_some(Limit::Memory),

@@ -136,6 +136,15 @@ impl Seen {
 
     /// Why it will never run, or has ended.
     pub(super) fn trouble(&self) -> Option<Trouble> {
+        self.trouble_in(&[JOB, HELPER])
+    }
+
+    /// The job's files outlast its own container, and that container's streams end by themselves.
+    pub(super) fn loss(&self) -> Option<Trouble> {
+        self.trouble_in(&[HELPER])
+    }
+
+    fn trouble_in(&self, containers: &[&str]) -> Option<Trouble> {
         if self.is_gone || self.metadata.deletion_timestamp.is_some() {
             return Some(Trouble::Other(format!("its Pod {} was deleted", self.name())));
         } else if self.status.phase == "Failed" && !self.status.message.is_empty() {
@@ -144,7 +153,7 @@ impl Seen {
                 self.status.message
             )));
         }
-        let own = [JOB, HELPER].into_iter().filter_map(|name| self.container(name));
+        let own = containers.iter().filter_map(|name| self.container(name));
         own.chain(&self.status.init_container_statuses).find_map(Container::trouble)
     }
 }
@@ -157,6 +166,8 @@ impl Container {
         Some(Trouble::Other(match &**reason {
             "ErrImageNeverPull" => return Some(Trouble::NotPulled),
             "OOMKilled" if name == JOB => return Some(Trouble::OutOfMemory),
+            // The kubelet's own rate limit, after which it tries again.
+            _ if message.contains("pull QPS exceeded") => return None,
             "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ImageInspectError" => {
                 let setting = if name == HELPER { "helper_image" } else { "image_pull_secrets" };
                 format!(
@@ -188,6 +199,15 @@ mod tests {
         let trouble = |status| Seen::deserialize(json!({"status": status})).unwrap().trouble();
         let killed = json!([{"name": "helper", "state": {"running": {}}}, {"name": "job", "state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}]);
         assert_eq!(trouble(json!({"containerStatuses": killed})), Some(Trouble::OutOfMemory));
+        let pod = Seen::deserialize(json!({"status": {"containerStatuses": killed}})).unwrap();
+        assert_eq!(pod.loss(), None);
+        let throttled = json!({"reason": "ErrImagePull", "message": "pull QPS exceeded"});
+        assert_eq!(
+            trouble(
+                json!({"containerStatuses": [{"name": "job", "state": {"waiting": throttled}}]})
+            ),
+            None
+        );
         assert!(
             trouble(json!({"phase": "Failed", "message": "The node was low on disk."}))
                 .unwrap()

@@ -7,6 +7,9 @@ mod budgets;
 #[path = "../../tests/e2e/harness/model.rs"]
 mod model;
 mod tool;
+#[allow(dead_code, reason = "it is the tests' own")]
+#[path = "../../tests/e2e/harness/ui.rs"]
+mod ui;
 mod workload;
 
 use std::fs;
@@ -28,32 +31,43 @@ fn main() -> Result<ExitCode> {
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
     let scratch = tempfile::tempdir_in(&root)?;
-    let mut bench = Bench::new(&root, scratch.path());
-    load_image(&bench, &root.join("images/debian.tar"), scratch.path())?;
+    // The cluster is in a network of its own, with no engine.
+    let is_on_a_cluster = wanted == ["cluster"];
+    make_image(&root.join("images/debian.tar"), scratch.path(), !is_on_a_cluster)?;
+    let bench = Bench::new(&root, scratch.path(), "peers")?;
 
     println!(
         "| Workload | wrkflw | act | gitlab-ci-local | contd | Ratio | Target | contd, no pause | First run: best peer, contd |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     let mut all_met = true;
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    let is_wanted = |name: &str| {
+        (wanted.is_empty() && name != "cluster") || wanted.iter().any(|wanted| wanted == name)
+    };
     for workload in WORKLOADS.iter().filter(|workload| is_wanted(workload.name)) {
         let dir = scratch.path().join(workload.name);
         workload.create(&dir)?;
-        all_met &= measure(&mut bench, workload, &dir).with_context(|| workload.title)?;
+        all_met &= measure(&bench, workload, &dir).with_context(|| workload.title)?;
     }
     println!("\n| What | contd | Target |\n|---|--:|--:|");
-    for budget in budgets::BUDGETS.iter().filter(|budget| is_wanted(budget.name)) {
-        let (time, most) =
-            (budget.measure)(&bench, &scratch.path().join(budget.name)).context(budget.title)?;
-        println!("| {} | {} | {} |", budget.title, show(time), show(most));
-        all_met &= time <= most;
+    run(bench.contd().args(["daemon", "stop"]))?;
+    for (name, measure) in budgets::BUDGETS.into_iter().filter(|(name, _)| is_wanted(name)) {
+        for row in measure(&bench.with_home(name)?, &scratch.path().join(name)).context(name)? {
+            println!(
+                "| {} | {}{} | {} |",
+                row.title,
+                row.found,
+                if row.is_met { "" } else { ", missed" },
+                row.target
+            );
+            all_met &= row.is_met;
+        }
     }
     Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Prints the workload's row, and returns whether contd met its target.
-fn measure(bench: &mut Bench, workload: &Workload, dir: &Path) -> Result<bool> {
+fn measure(bench: &Bench, workload: &Workload, dir: &Path) -> Result<bool> {
     let mut times = [const { Vec::new() }; Tool::ALL.len()];
     // The tools take turns, so that the machine's drift falls on all alike.
     for _ in 0..=ROUNDS {
@@ -91,8 +105,8 @@ fn measure(bench: &mut Bench, workload: &Workload, dir: &Path) -> Result<bool> {
         && (first <= best(first_peers) || workload.runtime == "docker"))
 }
 
-/// Gives every tool the same Debian image, with the log that one workload prints.
-fn load_image(bench: &Bench, debian: &Path, scratch: &Path) -> Result<()> {
+/// The one Debian image of every tool, with the log that one workload prints.
+fn make_image(debian: &Path, scratch: &Path, has_engine: bool) -> Result<()> {
     let archive = scratch.join("image.tar");
     fs::copy(debian, &archive)?;
     fs::write(scratch.join(workload::LOG_FILE), workload::log())?;
@@ -102,13 +116,15 @@ fn load_image(bench: &Bench, debian: &Path, scratch: &Path) -> Result<()> {
         .arg("-C")
         .arg(scratch)
         .arg(workload::LOG_FILE))?;
+    if !has_engine {
+        return Ok(());
+    }
     let path = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     run(Command::new("docker")
         .args(["import", "-c", path, "-c", r#"CMD ["sh"]"#])
         .arg(&archive)
         .arg(IMAGE))?;
-    run(Command::new("docker").args(["tag", IMAGE, "firecow/gitlab-ci-local-util"]))?;
-    run(bench.contd().args(["image", "load", "--tag", IMAGE]).arg(&archive))
+    run(Command::new("docker").args(["tag", IMAGE, "firecow/gitlab-ci-local-util"]))
 }
 
 fn run(command: &mut Command) -> Result<()> {

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::workload::{self, EDITED_FILE, IMAGE, WORKFLOW_FILE, Workload};
 
@@ -21,19 +22,76 @@ impl Tool {
     pub(crate) const ALL: [Self; 4] = [Self::Wrkflw, Self::Act, Self::GitlabCiLocal, Self::Contd];
 }
 
+/// Dropping it stops its home's daemon.
 pub(crate) struct Bench {
-    peers: PathBuf,
+    root: PathBuf,
     scratch: PathBuf,
-    edits: usize,
+    home: PathBuf,
+}
+
+/// Its directory in /proc.
+pub(crate) struct Daemon(PathBuf);
+
+impl Daemon {
+    fn count(status: &Path, field: &str) -> Result<u64> {
+        let status = fs::read_to_string(status)?;
+        let value = status.lines().find_map(|line| {
+            line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next()
+        });
+        Ok(value.context("there is no such field")?.parse()?)
+    }
+
+    /// `VmRSS` now, or `VmHWM` at its peak.
+    pub(crate) fn memory(&self, field: &str) -> Result<u64> {
+        Ok(Self::count(&self.0.join("status"), field)? << 10)
+    }
+
+    pub(crate) fn wake_ups(&self) -> Result<u64> {
+        contd_fs::children(&self.0.join("task"))
+            .map(|thread| Self::count(&thread.join("status"), "voluntary_ctxt_switches"))
+            .sum()
+    }
+
+    pub(crate) fn descriptors(&self) -> u64 {
+        contd_fs::children(&self.0.join("fd")).count() as u64
+    }
+
+    pub(crate) fn mounts(&self) -> Result<u64> {
+        Ok(fs::read_to_string(self.0.join("mountinfo"))?.lines().count() as u64)
+    }
 }
 
 impl Bench {
-    pub(crate) fn new(root: &Path, scratch: &Path) -> Self {
-        Self { peers: root.join("peers/bin"), scratch: scratch.to_owned(), edits: 0 }
+    /// The home gets the image that is in `scratch`.
+    pub(crate) fn new(root: &Path, scratch: &Path, name: &str) -> Result<Self> {
+        let bench = Self {
+            root: root.to_owned(),
+            scratch: scratch.to_owned(),
+            home: scratch.join(format!("home-{name}")),
+        };
+        crate::run(
+            bench.contd().args(["image", "load", "--tag", IMAGE]).arg(scratch.join("image.tar")),
+        )?;
+        Ok(bench)
     }
 
-    pub(crate) fn home(&self) -> PathBuf {
-        self.scratch.join("contd-home")
+    pub(crate) fn with_home(&self, name: &str) -> Result<Self> {
+        Self::new(&self.root, &self.scratch, name)
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
+    pub(crate) fn image(&self, name: &str) -> PathBuf {
+        self.root.join(format!("images/{name}.tar"))
+    }
+
+    pub(crate) fn daemon(&self) -> Result<Daemon> {
+        let status: serde_json::Value = serde_json::from_slice(
+            &self.contd().args(["daemon", "status", "--json"]).output()?.stdout,
+        )?;
+        Ok(Daemon(format!("/proc/{}", status["pid"]).into()))
     }
 
     pub(crate) fn contd(&self) -> Command {
@@ -43,6 +101,7 @@ impl Bench {
     }
 
     fn command(&self, tool: Tool, workload: &Workload) -> Command {
+        let peers = self.root.join("peers/bin");
         let (program, arguments) = match tool {
             Tool::Contd => {
                 let mut contd = self.contd();
@@ -50,9 +109,7 @@ impl Bench {
                 return contd;
             }
             Tool::Wrkflw => ("wrkflw", format!("run --runtime docker {WORKFLOW_FILE}")),
-            Tool::GitlabCiLocal => {
-                ("node", self.peers.join("gitlab-ci-local").display().to_string())
-            }
+            Tool::GitlabCiLocal => ("node", peers.join("gitlab-ci-local").display().to_string()),
             Tool::Act => (
                 "act",
                 format!(
@@ -62,15 +119,15 @@ impl Bench {
                 ),
             ),
         };
-        let mut command = Command::new(self.peers.join(program));
+        let mut command = Command::new(peers.join(program));
         command.args(arguments.split_whitespace());
         command
     }
 
     /// Edits one file, and times the tool's whole process with its output going to a file.
-    pub(crate) fn time(&mut self, tool: Tool, workload: &Workload, dir: &Path) -> Result<Duration> {
-        self.edits += 1;
-        let edit = format!("edit-{}-end", self.edits);
+    pub(crate) fn time(&self, tool: Tool, workload: &Workload, dir: &Path) -> Result<Duration> {
+        static EDITS: AtomicUsize = AtomicUsize::new(0);
+        let edit = format!("edit-{}-end", EDITS.fetch_add(1, Ordering::Relaxed));
         fs::write(dir.join(EDITED_FILE), format!("{edit}\n"))?;
         let path = self.scratch.join("output");
         let output = File::create(&path)?;

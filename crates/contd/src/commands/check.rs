@@ -165,8 +165,9 @@ fn read_cases(dir: &Path) -> Result<Vec<Case>> {
         else {
             continue;
         };
-        let Some(side) =
-            ["in", "out"].iter().position(|known| extension.eq_ignore_ascii_case(known))
+        let Some(side) = [("in", 0), ("out", 1), ("ans", 1)]
+            .into_iter()
+            .find_map(|(known, side)| extension.eq_ignore_ascii_case(known).then_some(side))
         else {
             continue;
         };

@@ -87,6 +87,9 @@ enum Command {
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages, for a package
+    #[command(hide = true)]
+    Manual { dir: std::path::PathBuf },
     /// Say what works on this machine, and how to mend what does not
     Doctor(doctor::Args),
     /// Run, ask or stop the daemon; other commands start it when they need it
@@ -120,6 +123,10 @@ impl Cli {
                     &mut script,
                 );
                 crate::terminal::print(&script).map(|()| ExitCode::SUCCESS)
+            }
+            Command::Manual { dir } => {
+                Ok(clap_mangen::generate_to(<Self as clap::CommandFactory>::command(), dir)
+                    .map(|()| ExitCode::SUCCESS)?)
             }
             Command::Status(args) => block_on(status::run(context, args)),
             Command::Runs(args) => block_on(runs::run(context, args)),

@@ -51,6 +51,12 @@ pub(super) async fn print(client: &Client, target: &RunRef, run: &Run) -> Result
             .map(|diff| coloured(diff) + "\n")
             .unwrap_or_default();
     }
+    text += &sides
+        .suggested
+        .first()
+        .filter(|build| build.state.is_failure())
+        .map(|build| diagnostics(build))
+        .unwrap_or_default();
     let header = (!sides.suggested.is_empty()).then_some(["", "YOURS", "", "SUGGESTED", ""]);
     let rows = sides.own.iter().enumerate().map(|(index, job)| {
         let [[outcome, cost], [other_outcome, other_cost]] =

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 
-use crate::harness::{Outcome, Project, canary, cluster, eventually, files_holding, processes};
+use crate::harness::{
+    Outcome, Project, canary, cluster, eventually, files_holding, image, processes,
+};
 
 fn on_cluster(script: &str, fields: &str) -> Project {
     let project = Project::on("kubernetes");
@@ -122,17 +124,44 @@ fn a_missing_image_a_pod_with_no_node_and_an_oom_kill_give_their_reasons() {
     }
 }
 
+#[test]
+#[ignore = "needs a cluster"]
+fn the_wait_for_a_node_does_not_count_towards_a_timeout() {
+    let project = on_cluster("true", "timeout: 2s, resources: {memory: 900GiB}");
+    project.configure("[kubernetes]\nscheduling_timeout = '5s'");
+    assert!(project.fails().contains("Insufficient memory"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_process_that_sudo_started_ends_with_its_job() {
+    let project = on_cluster(
+        "sudo -b sleep 600; sleep 0.5; echo made >file; seq 50000; exit 7",
+        "image: 'localhost/sudo:test', user: 65534, timeout: 60s, artifacts: [file]",
+    );
+    let rule = image::layer(&[("etc/sudoers.d/all", b"ALL ALL=NOPASSWD: ALL\n")]);
+    std::fs::write(project.dir.join("../rule.tar"), rule).unwrap();
+    project.sh(&format!(
+        "skopeo copy -q tarball:{}:../rule.tar docker-archive:/dev/stdout:localhost/sudo:test | {}",
+        image::rootfs("debian").display(),
+        cluster::loader()
+    ));
+    assert!(project.fails().contains("exited with 7"));
+    assert!(project.log("job").contains("\n50000\n"));
+    assert_eq!(project.status()["jobs"][0]["artifacts"][0]["path"], "file");
+}
+
 /// Starts a job with a retry, has `mishap` befall it, and lets the second attempt pass.
 fn survives(mishap: impl FnOnce(&Project), said: &str) {
-    let project = on_cluster("echo ready; until test -e /go; do sleep 0.1; done", "retry: 1");
+    let project =
+        on_cluster("echo ready; until test -e /go; do sleep 0.1; done; sleep 1", "retry: 1");
     project.start();
     let first = pod(&project);
     mishap(&project);
     eventually("the job is tried again", || project.log("job") == "ready\nready\n");
     let second =
         project.listed("pods", "{.metadata.name}").into_iter().find(|pod| *pod != first).unwrap();
-    project.kubectl(&["exec", &second, "-c", "helper", "--", "true"]);
-    project.sh(&format!("kubectl exec {second} -c job -- touch /go || true"));
+    project.kubectl(&["exec", &second, "-c", "job", "--", "touch", "/go"]);
     project.contd(&["wait"]).exits(0);
     assert!(earlier_failure(&project).contains(said), "{}", earlier_failure(&project));
 }

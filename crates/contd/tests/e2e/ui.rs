@@ -1,54 +1,12 @@
 //! Who the web UI lets in. Its pages are tested in a browser, by `scripts/test-browser.sh`.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::process::Child;
-
-use crate::harness::{Project, read_until};
-
-struct Ui {
-    process: Child,
-    host: String,
-    base: String,
-    code: String,
-}
-
-impl Ui {
-    fn start(project: &Project) -> Self {
-        let mut process = project.spawn(&["ui", "--no-open"]);
-        let line = read_until(&mut process, "\n");
-        let (host, path) = line.trim().rsplit_once(" http://").unwrap().1.split_once('/').unwrap();
-        let (base, code) = path.split_once('?').unwrap();
-        Self { host: host.to_owned(), base: format!("/{base}"), code: code.to_owned(), process }
-    }
-
-    /// Returns the status, and the whole answer.
-    fn ask(&self, method: &str, path: &str, headers: &[&str]) -> (u16, String) {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.host).unwrap(), String::new());
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        write!(stream, "{method} {path} HTTP/1.0\r\ncontent-type: application/x-www-form-urlencoded\r\n{headers}\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        (answer[9..12].parse().unwrap(), answer)
-    }
-}
-
-impl Drop for Ui {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
-
-fn header<'a>(answer: &'a str, name: &str) -> &'a str {
-    answer
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
-        .unwrap_or_else(|| panic!("no {name} in {answer}"))
-}
+use crate::harness::Project;
+use crate::harness::ui::{Ui, header};
 
 #[test]
 fn only_its_own_host_origin_and_cookie_are_let_in_and_a_code_works_once() {
     let project = Project::job("true", "");
-    let ui = Ui::start(&project);
+    let ui = Ui::start(&mut project.command(&[]));
     let (host, origin) = (format!("host: {}", ui.host), format!("origin: http://{}", ui.host));
     let enter = |host: &str| ui.ask("GET", &format!("{}?{}", ui.base, ui.code), &[host]);
     assert_eq!(enter("host: rebound.example").0, 403);

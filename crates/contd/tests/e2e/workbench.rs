@@ -84,6 +84,43 @@ fn a_program_in_each_language_passes_and_a_mistake_has_its_line() {
 }
 
 #[test]
+#[ignore = "needs cgroups and compilers"]
+fn honest_programs_pass_and_no_noise_hides_an_error() {
+    let project = bench();
+    project.write("own.h", "#define DEPTH 500000\r\n");
+    project.write("helper.sh", "#!/bin/sh\n");
+    let deep = "#include <own.h>\nint down(int n) { volatile char pad[64]; pad[0] = 0; return n ? down(n - 1) + pad[0] : 0; }\nint main() { return down(DEPTH); }";
+    for (file, source) in [
+        ("main.c", deep),
+        ("main.s", "# no _start here\n.globl main\nmain: xor %eax, %eax\nret\n"),
+        ("main.sh", "shopt -s extglob\ncase a in +(a)) ./helper.sh;; esac"),
+    ] {
+        check(&project, file, source, &["own.h", "helper.sh"]).exits(0);
+    }
+    let warnings: String =
+        (0..120).map(|number| format!("static int a{number}(int b) {{ return 0; }}\n")).collect();
+    for (file, source, place) in [
+        ("a.c", &*(warnings + "int main() { return x; }"), "a.c:121:21: error"),
+        (
+            "a.cpp",
+            "#include <algorithm>\nstruct S {} s[2];\nint main() { std::sort(s, s + 2); }",
+            "a.cpp:3:23: error",
+        ),
+        ("a.js", "import fs from 'fs';\nconsole.log(5;", "a.js:2: error"),
+    ] {
+        project.write(file, source);
+        project.contd(&["check", file]).exits(1).says(place);
+    }
+    project.write("open/1.in", "");
+    project
+        .contd(&["check", "helper.sh", "--cases", "open"])
+        .exits(0)
+        .says("no output was expected");
+    project.write("open/1.ans", "1");
+    project.contd(&["check", "helper.sh", "--cases", "open"]).exits(1).says("wrong answer");
+}
+
+#[test]
 #[ignore = "needs cgroups and Clang"]
 fn a_sanitizer_finds_an_overflow_and_the_fuzzer_keeps_its_input() {
     let project = bench();
@@ -131,9 +168,15 @@ fn suggesting(
     let (project, model) = (bench(), Model::start());
     model.follows(script);
     project.configure(&(model.provider("openai") + settings));
-    project.write("fixture.bin", "\0binary-fixture");
+    project.write("fixture.bin", "\x01binary-fixture");
     let args = [&["fixture.bin", "--cases", "cases", "--suggest"], more].concat();
-    let outcome = check(&project, "a.sh", "cat fixture.bin; cat fixture.bin >&2\n", &args).exits(1);
+    let outcome = check(
+        &project,
+        "a.sh",
+        "cat fixture.bin; cat fixture.bin >&2\ntoken=\"PLUS_SIGN\"\n",
+        &args,
+    )
+    .exits(1);
     (project, model, outcome)
 }
 
@@ -146,8 +189,11 @@ fn a_suggestion_is_put_to_the_same_cases_and_sees_only_text() {
         reads("/sources/current/fixture.bin"),
         calls("search_text", json!({"query": "binary-"})),
     ];
-    let (project, model, outcome) =
-        suggesting([&looks[..], &[writes("/output/a.sh", "echo 5\n"), done()]].concat(), "", &[]);
+    let (project, model, outcome) = suggesting(
+        [&looks[..], &[writes("/output/a.sh", "echo 5\ntoken=\"[REDACTED]\"\n"), done()]].concat(),
+        "",
+        &[],
+    );
     assert_eq!(
         verdicts(&outcome.json()),
         ["passed", "wrong_answer", "wrong_answer", "passed", "passed", "passed", "wrong_answer"]
@@ -159,6 +205,7 @@ fn a_suggestion_is_put_to_the_same_cases_and_sees_only_text() {
     );
     assert!(project.read("a.sh").starts_with("cat"));
     project.contd(&["status", "--check", "1"]).says("+echo 5").says("SUGGESTED");
+    project.sh("$CONTD artifacts --check 1 suggest -o new; grep PLUS_SIGN new/output/a.sh");
 }
 
 #[test]

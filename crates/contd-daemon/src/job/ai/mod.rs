@@ -102,8 +102,11 @@ impl Execution<'_> {
         if outcome.as_ref().is_err_and(|setback| !setback.state.is_failure()) {
             return outcome.map(drop);
         }
-        let (keeping, index, outputs) = (run.clone(), self.index, session.outputs());
-        let kept = blocking(move || keep(&keeping, index, &session, provenance, analysis)).await;
+        let mut outputs = session.outputs();
+        run.check.iter().for_each(|check| check.unmask(&mut outputs, &run.environment.redactor));
+        let (keeping, index, written) = (run.clone(), self.index, outputs.clone());
+        let kept =
+            blocking(move || keep(&keeping, index, &session, &written, provenance, analysis)).await;
         let kept = kept.map(|artifacts| self.artifacts = artifacts);
         let analysis = outcome?;
         kept.and(logged?.context("cannot store the job's log"))?;
@@ -121,6 +124,7 @@ fn keep(
     run: &RunContext,
     index: usize,
     session: &Arc<Session>,
+    written: &contd_ai::Outputs,
     provenance: Value,
     analysis: Option<Analysis>,
 ) -> Result<Vec<Artifact>> {
@@ -138,7 +142,7 @@ fn keep(
         });
         anyhow::Ok(digest)
     };
-    let written = session.outputs();
+
     for rule in &job.artifacts {
         written
             .get(&rule.written)

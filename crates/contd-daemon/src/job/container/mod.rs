@@ -52,16 +52,18 @@ impl Execution<'_> {
             (Mutex::new(None), self.run.check.as_ref().map(|_| Capture::default()));
         // The time limit of a check is for its program alone.
         capture.iter().for_each(|_| watchdog.allow(TIME_TO_PREPARE));
-        let mut stage = watchdog.guard(self.prepare(container, &waiting_for)).await.map_err(
-            |mut setback| {
+        let queued = watchdog.queued.clone();
+        let mut stage = watchdog
+            .guard(self.prepare(container, &waiting_for, &queued))
+            .await
+            .map_err(|mut setback| {
                 if let (JobState::TimedOut, Some(message), Some(what)) =
                     (setback.state, &mut setback.message, &*lock(&waiting_for))
                 {
                     message.insert_str(0, &format!("{what} was not ready: "));
                 }
                 setback
-            },
-        )?;
+            })?;
         let (started, script) =
             (Moment::this_tick(), Program::Script(script::program(&container.script)));
         let command = stage.command(script);
@@ -101,13 +103,14 @@ impl Execution<'_> {
         &mut self,
         container: &Container,
         waiting_for: &Mutex<Option<String>>,
+        queued: &Mutex<Duration>,
     ) -> Result<Stage> {
         let (run, index) = (self.run, self.index);
         let mut creating = std::pin::pin!(async {
             let view = run.view(container).await?;
             let sandbox = match run.ahead.take(run, index).await {
                 Some(sandbox) => sandbox,
-                None => stage::create(run, index, container, &view).await?,
+                None => stage::create(run, index, container, &view, Some(queued)).await?,
             };
             anyhow::Ok((view, sandbox))
         });

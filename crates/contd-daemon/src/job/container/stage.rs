@@ -27,10 +27,11 @@ pub(super) async fn create(
     index: usize,
     container: &Container,
     view: &View,
+    queued: Option<&Mutex<std::time::Duration>>,
 ) -> Result<Box<dyn Sandbox>> {
     plan.runtime(index)
         .context("it has no runtime")?
-        .create(plan.spec(index, container, &view.tree))
+        .create(contd_runtime::Spec { queued, ..plan.spec(index, container, &view.tree) })
         .await
 }
 
@@ -62,7 +63,7 @@ impl Stage {
             .container()
             .context("an AI job has no shell; `contd inspect` shows what it sees")?;
         let view = plan.view(container).await?;
-        let sandbox = create(plan, index, container, &view).await?;
+        let sandbox = create(plan, index, container, &view, None).await?;
         let env =
             settle(plan, index, "0", &view, Some(sandbox.facts()), &mut plan.queued_record(index));
         let mut stage = Self::new(plan, index, sandbox, env);

@@ -20,6 +20,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+#[cfg(fuzzing)]
+pub(crate) use packet::answer_packets;
 use packet::{Flow, Protocol};
 pub(super) use resolver::Resolver;
 

@@ -109,18 +109,45 @@ pub(super) fn port_unreachable(flow: Flow, refused: &[u8]) -> Vec<u8> {
     })
 }
 
+/// A SYN from port 1000 of the job to 10.0.0.1:80.
+#[cfg(any(test, fuzzing))]
+const SYN: [u8; 44] = [
+    0x45, 0, 0, 44, 0, 0, 0x40, 0, 64, 6, 0, 0, 192, 0, 0, 2, 10, 0, 0, 1, //
+    3, 232, 0, 80, 0, 0, 0, 1, 0, 0, 0, 0, 0x60, 2, 255, 255, 0, 0, 0, 0, 2, 4, 5, 180,
+];
+
+/// Answers each as the relay would, with no socket. It panics unless every answer is well formed.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn answer_packets<'a>(packets: impl Iterator<Item = &'a [u8]>) {
+    use super::tcp::Stack;
+    let mut check = |reply: &[u8]| {
+        let reply = Ipv4Packet::new_checked(reply).unwrap();
+        assert!(reply.verify_checksum() && reply.dst_addr() == JOB_ADDRESS);
+    };
+    let flow = parse(&SYN).unwrap().flow;
+    let mut stack = Stack::new(flow);
+    stack.listen(flow);
+    for bytes in packets {
+        match parse(bytes) {
+            Some(packet) if packet.flow == flow => stack.poll(Some(bytes), &mut check),
+            Some(Packet { flow, .. }) if flow.protocol == Protocol::Tcp => {
+                Stack::new(flow).reset(bytes, &mut check)
+            }
+            Some(Packet { flow, payload, .. }) => {
+                [datagram(flow, payload), port_unreachable(flow, bytes)]
+                    .iter()
+                    .for_each(|reply| check(reply))
+            }
+            None => {}
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::tcp::Stack;
     use super::*;
-
-    /// A SYN from port 1000 of the job to 10.0.0.1:80.
-    const SYN: [u8; 44] = [
-        0x45, 0, 0, 44, 0, 0, 0x40, 0, 64, 6, 0, 0, 192, 0, 0, 2, 10, 0, 0, 1, //
-        3, 232, 0, 80, 0, 0, 0, 1, 0, 0, 0, 0, 0x60, 2, 255, 255, 0, 0, 0, 0, 2, 4, 5, 180,
-    ];
 
     proptest! {
         #![proptest_config(contd_core::seeded!(2000))]
@@ -129,23 +156,12 @@ mod tests {
         fn mangled_packets_get_only_well_formed_answers(
             damage in prop::collection::vec(prop::collection::vec((0..SYN.len(), prop_oneof![any::<u8>(), Just(17)]), 0..5), 1..8),
         ) {
-            let mut check = |reply: &[u8]| {
-                let reply = Ipv4Packet::new_checked(reply).unwrap();
-                assert!(reply.verify_checksum() && reply.dst_addr() == JOB_ADDRESS);
-            };
-            let flow = parse(&SYN).unwrap().flow;
-            let mut stack = Stack::new(flow);
-            stack.listen(flow);
-            for damage in damage {
+            let mangled = damage.into_iter().map(|damage| {
                 let mut bytes = SYN;
                 damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-                match parse(&bytes) {
-                    Some(packet) if packet.flow == flow => stack.poll(Some(&bytes), &mut check),
-                    Some(Packet { flow, .. }) if flow.protocol == Protocol::Tcp => Stack::new(flow).reset(&bytes, &mut check),
-                    Some(Packet { flow, payload, .. }) => [datagram(flow, payload), port_unreachable(flow, &bytes)].iter().for_each(|reply| check(reply)),
-                    None => {}
-                }
-            }
+                bytes
+            });
+            answer_packets(mangled.collect::<Vec<_>>().iter().map(|bytes| &bytes[..]));
         }
     }
 }

@@ -6,7 +6,7 @@ exec 3<$own/alive
 uid=$($own/busybox id -u)
 if [ "${HOME:-/}" = / ]; then if [ "$uid" = 0 ]; then HOME=/root; else HOME=/tmp; fi; fi
 [ -d /tmp ] || $own/busybox mkdir -m 1777 /tmp
-[ -d "$HOME" ] || $own/busybox mkdir -p "$HOME"
+[ -d "$HOME" ] || $own/busybox mkdir -p "$HOME" || { HOME=$own/home && $own/busybox mkdir $HOME; }
 find_shell() {
   local IFS=:
   for name in bash sh; do
@@ -21,6 +21,7 @@ find_shell() {
 } >$own/identity.new
 $own/busybox mv $own/identity.new $own/identity
 
+trap exit USR1
 # The reader is a child, which a job may kill.
 until
   (read -r _ <&3 || :) &

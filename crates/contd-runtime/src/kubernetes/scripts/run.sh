@@ -31,5 +31,9 @@ before=$(measure)
 code=$?
 while [ -e $own/terminating ] && has_others; do $own/busybox sleep 0.05; done
 kill -KILL -1
-printf '%s\n--\n%s\n' "$before" "$(measure)" >$own/usage
+printf '%s\n--\n%s\n--\n%s' "$before" "$(measure)" $code >$own/usage
+# What `sudo` started would hold the output open, and ends only with the container.
+for process in /proc/[0-9]*; do
+  kill -0 "${process##*/}" || [ ! -d "$process" ] || kill -USR1 1
+done
 exit $code

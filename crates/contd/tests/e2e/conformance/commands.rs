@@ -135,7 +135,7 @@ fn the_record_and_events_tell_the_whole_run() {
     let job = &run["jobs"][0];
     assert_eq!(
         (&job["image"]["ref"], job["image"]["digest"].is_null()),
-        (&project.base_image().into(), project.engine.is_none())
+        (&project.base_image().into(), project.base_image() == "host")
     );
     expected
         .as_object()

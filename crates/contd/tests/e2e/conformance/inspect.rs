@@ -48,7 +48,7 @@ fn an_inspection_pulls_nothing_and_needs_no_permission() {
     project
         .contd(&["inspect", "job"])
         .exits(0)
-        .says("has not been pulled")
+        .says(if project.is_on_a_cluster() { "127.0.0.1:1/absent" } else { "has not been pulled" })
         .says("all capabilities")
         .says("--allow-privileged");
 }

@@ -14,9 +14,12 @@ fn a_standard_job_has_seccomp_few_capabilities_and_its_own_processes() {
         ),
         "",
     );
+    let init = if project.is_on_a_cluster() { "busybox" } else { "contd-init" };
     assert_eq!(
         project.passes(),
-        "CapEff: 00000000a00405fb CapBnd: 00000000a00405fb NoNewPrivs: 0 Seccomp: 2\ncontd\ncontd-init\n0 1 2 3\n0022\n"
+        format!(
+            "CapEff: 00000000a00405fb CapBnd: 00000000a00405fb NoNewPrivs: 0 Seccomp: 2\ncontd\n{init}\n0 1 2 3\n0022\n"
+        )
     );
     let policy = &project.status()["jobs"][0]["policy"];
     assert_eq!(
@@ -27,20 +30,20 @@ fn a_standard_job_has_seccomp_few_capabilities_and_its_own_processes() {
 
 #[test]
 fn a_standard_job_cannot_reach_past_its_sandbox() {
-    let refused = which_succeed(&[
+    let project = Project::job("true", "");
+    let mut tried = vec![
         "mount -t tmpfs none /tmp",
         "mknod /tmp/null c 1 3",
         "test -w /proc/sys/kernel/core_pattern",
-        "ls /proc/1/fd/0",
-        "cat /proc/1/environ",
-        "head -c1 /proc/1/exe",
         "touch /artifacts/new",
         "touch /etc/new /workspace/new /tmp/new /output/new",
-    ]);
-    assert_eq!(
-        Project::job(&refused, "").passes(),
-        "touch /etc/new /workspace/new /tmp/new /output/new\n"
-    );
+    ];
+    // In a Pod, process 1 holds nothing that the job does not have.
+    if !project.is_on_a_cluster() {
+        tried.extend(["ls /proc/1/fd/0", "cat /proc/1/environ", "head -c1 /proc/1/exe"]);
+    }
+    project.set_job(&which_succeed(&tried), "");
+    assert_eq!(project.passes(), "touch /etc/new /workspace/new /tmp/new /output/new\n");
 }
 
 #[test]
@@ -114,6 +117,10 @@ fn a_job_with_no_network_has_only_its_own_loopback() {
     );
     assert_eq!(project.passes(), "0x9\n");
     project.set_job(&reach, "network: host");
+    // A node's loopback is not this machine's.
+    if project.is_on_a_cluster() {
+        project.set_job("test $(wc -l </proc/net/route) -gt 1; echo exec", "network: host");
+    }
     project.contd(&["run", "--allow-privileged"]).exits(0).says("job | exec");
 }
 
@@ -128,13 +135,16 @@ dpkg-deb -b /tmp/p /tmp/p.deb >&2
 su app -c 'sudo apt-get install -qq /tmp/p.deb' >&2
 ls /opt; stat -c %G /etc/shadow; false | true";
     let project = Project::job(script, "image: debian:test");
-    let load = if project.engine.is_some() {
-        "docker import"
-    } else {
-        "$CONTD image load --tag debian:test"
-    };
-    let name = if project.engine.is_some() { "debian:test" } else { "" };
-    project.sh(&format!("{load} {} {name}", crate::harness::image::rootfs("debian").display()));
+    let rootfs = crate::harness::image::rootfs("debian");
+    let rootfs = rootfs.display();
+    project.sh(&match project.engine {
+        _ if project.is_on_a_cluster() => format!(
+            "skopeo copy -q tarball:{rootfs} docker-archive:/dev/stdout:docker.io/library/debian:test | {}",
+            crate::harness::cluster::loader()
+        ),
+        Some(_) => format!("docker import {rootfs} debian:test"),
+        None => format!("$CONTD image load --tag debian:test {rootfs}"),
+    });
     for _ in 0..2 {
         assert!(project.fails().contains("false | true"), "{:?}", project.contd(&["logs", "job"]));
         assert_eq!(project.log("job"), "made\nshadow\n");

@@ -47,11 +47,16 @@ fn a_service_that_dies_or_is_never_ready_fails_the_job() {
         "services: {db: {image: test, command: [sh, -c, 'echo $WHY; exit 4'], env: {WHY: no disk}, ready: 80}}",
     );
     project.load_image(&[], json!({}));
-    assert!(project.fails().contains("`db` exited with 4"));
-    project.contd(&["logs", "job", "--service", "db"]).exits(0).says("no disk");
+    let failure = project.fails();
+    let log = project.contd(&["logs", "job", "--service", "db"]).exits(0).stdout;
+    // On a cluster it may end before the job's Pod is up, and its log is then in the message.
+    assert!(failure.contains("`db` exited with 4") && (failure + &log).contains("no disk"));
     project.set_job(
         "true",
-        "timeout: 3s, services: {db: {image: test, command: [sleep, '600'], ready: 80}}",
+        &format!(
+            "timeout: {}s, services: {{db: {{image: test, command: [sleep, '600'], ready: 80}}}}",
+            project.time_to_start() + 3
+        ),
     );
     let failure = project.fails();
     assert!(failure.contains("`db`"), "{failure}");

@@ -18,6 +18,11 @@ impl Project {
         self.runtime == "kubernetes"
     }
 
+    /// The seconds to add to a time-out that is meant to strike once its job runs.
+    pub(crate) fn time_to_start(&self) -> u32 {
+        if self.is_on_a_cluster() { 20 } else { 0 }
+    }
+
     /// As the cluster's administrator.
     #[track_caller]
     pub(crate) fn kubectl(&self, args: &[&str]) -> String {

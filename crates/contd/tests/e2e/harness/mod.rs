@@ -3,6 +3,7 @@ pub(crate) mod engine;
 pub(crate) mod image;
 pub(crate) mod model;
 pub(crate) mod processes;
+pub(crate) mod ui;
 
 use std::fs;
 use std::io::Read;

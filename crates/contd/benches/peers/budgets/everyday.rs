@@ -1,57 +1,21 @@
-//! Targets that are a time, and not a ratio to a peer.
+//! What a developer does all day.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::{Row, time, typical};
 use crate::model::{self, Model};
 use crate::tool::Bench;
 use crate::workload::{EDITED_FILE, IMAGE, ONE, TREE};
-use crate::{PAUSE, ROUNDS, median, run};
+use crate::{ROUNDS, median, run};
 
-pub(crate) struct Budget {
-    pub name: &'static str,
-    pub title: &'static str,
-    /// Returns contd's time, and the most it may be.
-    pub measure: fn(&Bench, &Path) -> Result<(Duration, Duration)>,
-}
-
-pub(crate) const BUDGETS: [Budget; 4] = [
-    Budget { name: "reuse", title: "Fifty jobs, all reused", measure: reuse },
-    Budget {
-        name: "watch",
-        title: "From an edit to the job's first line, with `--watch`",
-        measure: watch,
-    },
-    Budget {
-        name: "ai",
-        title: "An AI job on 20,000 files, with one search; the model answers at once",
-        measure: ai,
-    },
-    Budget {
-        name: "build",
-        title: "A cold `cargo build`; the target is the bare command's time and 3%",
-        measure: build,
-    },
-];
-
-fn time(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
-    std::thread::sleep(PAUSE);
-    let started = Instant::now();
-    work().map(|()| started.elapsed())
-}
-
-/// The median of the rounds after the first.
-fn typical(round: impl FnMut(usize) -> Result<Duration>) -> Result<Duration> {
-    Ok(median((0..=2 * ROUNDS).map(round).collect::<Result<Vec<_>>>()?.split_off(1)))
-}
-
-fn reuse(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
+pub(super) fn reuse(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     ONE.create(dir)?;
     // Five chains of ten.
     let job = |job: usize| {
@@ -70,10 +34,10 @@ fn reuse(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
     let record = bench.contd().args(["status", "--json"]).current_dir(dir).output()?.stdout;
     let record: serde_json::Value = serde_json::from_slice(&record)?;
     ensure!((0..50).all(|job| record["jobs"][job]["reused"] == true), "not all were reused");
-    Ok((taken, Duration::from_millis(30)))
+    Ok(vec![Row::time("Fifty jobs, all reused", taken, 30)])
 }
 
-fn watch(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
+pub(super) fn watch(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     ONE.create(dir)?;
     let mut watching = bench
         .contd()
@@ -96,10 +60,10 @@ fn watch(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
         })
     });
     watching.kill().and_then(|()| watching.wait())?;
-    Ok((taken?, Duration::from_millis(100)))
+    Ok(vec![Row::time("From an edit to the job's first line, with `--watch`", taken?, 100)])
 }
 
-fn ai(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
+pub(super) fn ai(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     TREE.create(dir)?;
     let model = Model::start();
     fs::write(bench.home().join("config.toml"), model.provider("openai"))?;
@@ -115,10 +79,14 @@ fn ai(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
         ensure!(model.results()[0].contains(EDITED_FILE), "the search missed the edit");
         Ok(taken)
     })?;
-    Ok((taken, Duration::from_millis(200)))
+    Ok(vec![Row::time(
+        "An AI job on 20,000 files, with one search; the model answers at once",
+        taken,
+        200,
+    )])
 }
 
-fn build(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
+pub(super) fn build(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     const BUILD: &str = "cargo build --offline";
     let sh = |script: &str| {
         run(Command::new("sh").args(["-ec", script]).current_dir(dir).env_remove("CARGO_MAKEFLAGS"))
@@ -134,5 +102,66 @@ fn build(bench: &Bench, dir: &Path) -> Result<(Duration, Duration)> {
         bare.push(time(|| sh(BUILD))?);
         in_job.push(time(|| run(bench.contd().arg("run").current_dir(dir)))?);
     }
-    Ok((median(in_job), median(bare).mul_f64(1.03)))
+    Ok(vec![Row::share(
+        "A cold `cargo build`, against the bare command",
+        median(in_job),
+        median(bare),
+        3,
+    )])
+}
+
+pub(super) fn daemon(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
+    ONE.create(dir)?;
+    let contd = |args: &[&str]| run(bench.contd().args(args).current_dir(dir));
+    contd(&["run"])?;
+    let warm = typical(|_| time(|| contd(&["status"])))?;
+    let cold = typical(|_| contd(&["daemon", "stop"]).and_then(|()| time(|| contd(&["status"]))))?;
+    contd(&["run"])?;
+    // The garbage collector looks once, and spare threads end.
+    std::thread::sleep(Duration::from_secs(15));
+    let daemon = bench.daemon()?;
+    let before = daemon.wake_ups()?;
+    std::thread::sleep(Duration::from_secs(20));
+    Ok(vec![
+        Row::extra("The first command, with no daemon running", cold, warm, 40),
+        Row::memory("An idle daemon, after a run", daemon.memory("VmRSS")?, 25),
+        Row::count("Its wake-ups in 20 s", daemon.wake_ups()?.saturating_sub(before), 0),
+    ])
+}
+
+pub(super) fn check(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
+    const CASES: u32 = 41;
+    for (name, count) in [("one", 1), ("many", CASES)] {
+        fs::create_dir_all(dir.join(name))?;
+        for case in 0..count {
+            fs::write(dir.join(format!("{name}/{case}.in")), format!("{case} 1\n"))?;
+            fs::write(dir.join(format!("{name}/{case}.out")), format!("{}\n", case + 1))?;
+        }
+    }
+    fs::write(
+        dir.join("add.c"),
+        "#include <stdio.h>\nint main(void) { int a, b; if (scanf(\"%d %d\", &a, &b) == 2) printf(\"%d\\n\", a + b); }",
+    )?;
+    let check = |cases| {
+        typical(|_| {
+            time(|| run(bench.contd().args(["check", "add.c", "--cases", cases]).current_dir(dir)))
+        })
+    };
+    let bare = typical(|_| {
+        time(|| {
+            run(Command::new("sh")
+                .args(["-c", "cc -O2 -pipe -Wall -Wextra -no-pie add.c -lm && ./a.out <one/0.in"])
+                .current_dir(dir))
+        })
+    })?;
+    let (one, many) = (check("one")?, check("many")?);
+    Ok(vec![
+        Row::extra(
+            "`contd check` of a small C program with one case, against compiling and running it",
+            one,
+            bare,
+            40,
+        ),
+        Row::time("Each further case", many.saturating_sub(one) / (CASES - 1), 15),
+    ])
 }
