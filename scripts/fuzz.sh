@@ -19,6 +19,6 @@ for target in "${targets[@]}"; do
   layer) tar -cf "$corpus/seed" -C examples hello --transform 's/$/.wh./' .././fuzz/words 2>/dev/null ;;
   esac
   echo "== $target"
-  CONTD_FUZZ=$target fuzz/target/*/release/parsers "$corpus" -seed=1 -dict=fuzz/words -max_total_time="$seconds" \
+  CONTD_FUZZ=$target "$(echo fuzz/target/*/release/parsers)" "$corpus" -seed=1 -dict=fuzz/words -max_total_time="$seconds" \
     -timeout=10 -artifact_prefix="fuzz/artifacts/$target-" -verbosity=0 -print_final_stats=1 2>&1 | grep -v '^"\|^#'
 done

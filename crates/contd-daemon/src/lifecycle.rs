@@ -61,6 +61,7 @@ pub fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
     launcher.arg0("contd").args([HELPER_COMMAND, LAUNCHER_STAGE]);
     let launcher = Launcher::start(launcher).context("cannot start a helper process")?;
     let namespace = Namespace::enter(&home);
+    contd_runtime::unmap_large_buffers();
     let threads = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let served = threads.block_on(serve(home, launcher, namespace, ready));
     threads.shutdown_background();
@@ -171,6 +172,7 @@ async fn long_idle(daemon: &Arc<Daemon>) {
         while !daemon.activity.stays_idle_for(REST_AFTER).await {}
         daemon.runtimes.rest().await;
         put_away(daemon).await;
+        contd_runtime::release_memory();
         if daemon.activity.stays_idle_for(LEAVE_AFTER).await {
             return;
         }

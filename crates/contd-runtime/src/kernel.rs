@@ -136,3 +136,23 @@ pub(crate) fn add_default_route(socket: impl AsFd, interface: &std::ffi::CStr) -
     // SAFETY: the route and the name it points to outlive the call, which only reads them.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCADDRT as _, &route) })
 }
+
+/// Has glibc map each large buffer by itself. By default it soon stops doing so, and then keeps
+/// them, in each thread's arena, when they are freed.
+pub fn unmap_large_buffers() {
+    // SAFETY: it takes no pointer, and may be called at any time.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Gives free memory back to the system.
+pub fn release_memory() {
+    // SAFETY: as above.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -39,6 +39,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
 pub use cache::Caches;
+pub use kernel::{release_memory, unmap_large_buffers};
 
 /// Where a job with `docker: true` finds the engine.
 pub const ENGINE_SOCKET: &str = "/var/run/docker.sock";

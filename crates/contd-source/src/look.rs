@@ -19,6 +19,9 @@ const MAX_LOOKS: u32 = 12;
 /// Grows with each look, to about two seconds in all: time for a `git checkout` to end.
 const PAUSE: Duration = Duration::from_millis(30);
 
+/// Paths are visited so many at a time, or the results under way would outweigh the tree.
+const AT_ONCE: usize = 1 << 15;
+
 pub(crate) fn until_settled(
     request: &Request<'_>,
     is_workspace: bool,
@@ -85,31 +88,35 @@ fn look(
     let root =
         Dir::open(request.workspace).map_err(|error| Error::Unreadable(error.to_string()))?;
     let (mut paths, checkout) = listing::of_workspace(request, repository, &mut cache.edited)?;
-    let (mut seen, mut dirs) = (Vec::new(), BTreeSet::new());
+    let (mut entries, mut unread) = (Vec::with_capacity(paths.len()), Vec::new());
+    let (mut dirs, mut is_settled) = (BTreeSet::new(), true);
     while !paths.is_empty() {
-        if seen.len() + paths.len() > MAX_FILES {
+        if entries.len() + unread.len() + paths.len() > MAX_FILES {
             return Err(Error::TooManyFiles);
         }
-        let found =
-            each_path(&root, &paths, |path| path, |parents, path| stat(parents, path, cache))?;
         let one_for_each_dir =
             paths.chunk_by(|a, b| a.ancestors().next_back() == b.ancestors().next_back());
         dirs.extend(
             one_for_each_dir.flat_map(|paths| paths[0].ancestors()).filter_map(TreePath::new),
         );
-        paths.clear();
-        // Git lists a submodule as one directory.
-        for dir in found
-            .iter()
-            .filter(|seen| checkout.is_some() && seen.node.as_ref().is_some_and(Node::is_dir))
-        {
-            paths.extend(listing::of_submodule(request, &dir.path)?);
+        for some in std::mem::take(&mut paths).chunks(AT_ONCE) {
+            let found =
+                each_path(&root, some, |path| path, |parents, path| stat(parents, path, cache))?;
+            for Seen { path, stamp, mode, node } in found {
+                is_settled &= stamp.is_settled_by(started);
+                // Git lists a submodule as one directory.
+                if checkout.is_some() && node.as_ref().is_some_and(Node::is_dir) {
+                    paths.extend(listing::of_submodule(request, &path)?);
+                }
+                match node {
+                    Some(node) => entries.push((path, node)),
+                    None => unread.push((path, stamp, mode)),
+                }
+            }
         }
-        seen.extend(found);
     }
-    let size = ByteSize(
-        seen.iter().map(|seen| seen.node.as_ref().map_or(seen.stamp.size, Node::size)).sum(),
-    );
+    let total: u64 = unread.iter().map(|(_, stamp, _)| stamp.size).sum();
+    let size = ByteSize(total + entries.iter().map(|(_, node)| node.size()).sum::<u64>());
     if size > request.size_limit {
         return Err(Error::TooLarge { size, limit: request.size_limit });
     }
@@ -122,47 +129,40 @@ fn look(
         |parents, dir| stat(parents, dir, cache),
     )?;
     let top = Stamp::of(&rustix::fs::fstat(&root).map_err(io::Error::from)?);
-    let mut is_settled = seen
-        .iter()
-        .chain(&dirs)
-        .map(|seen| seen.stamp)
-        .chain([top])
-        .all(|stamp| stamp.is_settled_by(started));
-    let (mut entries, mut unread) = (Vec::with_capacity(seen.len()), Vec::new());
-    for mut seen in seen {
-        match seen.node.take() {
-            Some(node) => entries.push((seen.path, node)),
-            None => unread.push(seen),
+    is_settled &=
+        dirs.iter().map(|seen| seen.stamp).chain([top]).all(|stamp| stamp.is_settled_by(started));
+
+    let (tick, done) = (Moment::this_tick(), AtomicU64::new(0));
+    cache.known.reserve(unread.len().saturating_sub(cache.known.len()));
+    for some in unread.chunks(AT_ONCE) {
+        let copied = each_path(
+            &root,
+            some,
+            |(path, ..)| path,
+            |parents, &(ref path, stamp, mode)| {
+                let (dir, name) = parents.of(path)?;
+                let (file, _) = dir.read(name)?;
+                let stored = cache.objects.add(&file, stamp.size);
+                (request.progress)(done.fetch_add(stamp.size, Ordering::Relaxed), total);
+                let is_unchanged = Stamp::of(&rustix::fs::fstat(&file)?) == stamp;
+                Ok(Some(((path.clone(), stamp, mode, is_unchanged), stored)))
+            },
+        )?;
+        is_settled &= copied.len() == some.len();
+        // One failed write may be of content that another file counts on, so nothing is noted then.
+        let copied = copied
+            .into_iter()
+            .map(|(seen, stored)| Ok((seen, stored?)))
+            .collect::<io::Result<Vec<_>>>()?;
+        for ((path, stamp, mode, is_unchanged), (digest, size)) in copied {
+            if is_unchanged && stamp.is_settled_by(tick) {
+                cache.known.insert(path.clone(), (stamp, digest));
+            }
+            is_settled &= is_unchanged;
+            entries.push((path, Node::File { digest, size, mode }));
         }
     }
-    let tick = Moment::this_tick();
-    let (done, total) = (AtomicU64::new(0), unread.iter().map(|seen| seen.stamp.size).sum());
-    let copied = each_path(
-        &root,
-        &unread,
-        |seen| &seen.path,
-        |parents, seen| {
-            let (dir, name) = parents.of(&seen.path)?;
-            let (file, _) = dir.read(name)?;
-            let stored = cache.objects.add(&file, seen.stamp.size);
-            (request.progress)(done.fetch_add(seen.stamp.size, Ordering::Relaxed), total);
-            let is_unchanged = Stamp::of(&rustix::fs::fstat(&file)?) == seen.stamp;
-            Ok(Some(((seen.path.clone(), seen.stamp, seen.mode, is_unchanged), stored)))
-        },
-    )?;
-    is_settled &= copied.len() == unread.len();
-    // One failed write may be of content that another file counts on, so nothing is noted then.
-    let copied = copied
-        .into_iter()
-        .map(|(seen, stored)| Ok((seen, stored?)))
-        .collect::<io::Result<Vec<_>>>()?;
-    for ((path, stamp, mode, is_unchanged), (digest, size)) in copied {
-        if is_unchanged && stamp.is_settled_by(tick) {
-            cache.known.insert(path.clone(), (stamp, digest));
-        }
-        is_settled &= is_unchanged;
-        entries.push((path, Node::File { digest, size, mode }));
-    }
+    drop(unread);
     Ok(Look { tree: Tree::new(entries), checkout, is_settled })
 }
 

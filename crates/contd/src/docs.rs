@@ -18,6 +18,7 @@ fn files_in(dir: &str) -> impl Iterator<Item = PathBuf> {
 
 fn blocks(language: &str) -> Vec<String> {
     let pages = files_in("docs")
+        .filter(|file| file.extension().is_some_and(|extension| extension == "md"))
         .chain([root().join("README.md")])
         .map(|page| fs::read_to_string(page).unwrap());
     let fence = format!("```{language}\n");
