@@ -1,5 +1,6 @@
 //! Keeps a directory equal to a tree, writing only what differs.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::io;
 use std::sync::Arc;
@@ -141,7 +142,10 @@ impl Mirror {
                 parents.of(path).map(|(dir, name)| fs::unlinkat(dir, name, fs::AtFlags::REMOVEDIR));
         }
         let missing: Vec<_> = (0..new.len()).filter(|&index| stamps[index].is_none()).collect();
-        let entries: Vec<_> = missing.iter().map(|&index| new[index].clone()).collect();
+        let entries: Cow<'_, [_]> = match missing.len() == new.len() {
+            true => new.into(),
+            false => missing.iter().map(|&index| new[index].clone()).collect(),
+        };
         if !self.spared.is_empty() {
             // A directory that was spared may stand where a file now belongs.
             let mut parents = self.root.parents();

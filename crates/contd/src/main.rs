@@ -5,12 +5,12 @@ mod commands;
 mod context;
 #[cfg(test)]
 mod docs;
+mod drive;
 mod engine;
 mod failure;
 mod logins;
 mod providers;
 mod request;
-mod session;
 mod terminal;
 mod watch;
 

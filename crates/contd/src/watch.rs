@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::context::Context;
-use crate::session::{self, Display};
+use crate::drive::{self, Display};
 use crate::{failure, terminal};
 
 /// An editor saves a file in several steps.
@@ -45,7 +45,7 @@ pub(crate) async fn run(
                 ..request().await?
             };
             let run = client.submit(&request).await?;
-            anyhow::Ok((session::target(&request, &run), run))
+            anyhow::Ok((drive::target(&request, &run), run))
         };
         match submit.await {
             Ok((target, _)) if current.as_ref().is_some_and(|run| run.number == target.number) => {
@@ -63,7 +63,7 @@ pub(crate) async fn run(
                 }
                 pause = Duration::ZERO;
                 showing = Some(
-                    async move { session::show(context, client, &target, &run, display).await }
+                    async move { drive::show(context, client, &target, &run, display).await }
                         .boxed_local(),
                 );
             }

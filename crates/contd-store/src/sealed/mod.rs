@@ -11,8 +11,8 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
-use hmac::{Hmac, Mac};
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
@@ -45,17 +45,28 @@ pub(crate) struct Cipher {
 }
 
 struct Keys {
-    data: XChaCha20Poly1305,
+    data: Key,
     names: Key,
+}
+
+impl Keys {
+    /// XChaCha20's step from a long nonce to a key and a short one. AWS-LC has only the short
+    /// form, and is the faster.
+    fn for_nonce(&self, nonce: &[u8; NONCE]) -> Option<(LessSafeKey, Nonce)> {
+        let (start, rest) = nonce.split_first_chunk::<16>()?;
+        let key =
+            Key::new(chacha20::hchacha::<chacha20::R20>((&*self.data).into(), start.into()).into());
+        let mut short = [0; 12];
+        short[4..].copy_from_slice(rest);
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &*key).ok()?;
+        Some((LessSafeKey::new(key), Nonce::assume_unique_for_key(short)))
+    }
 }
 
 impl Cipher {
     pub(crate) fn new(root: &Key) -> io::Result<Self> {
         let derive = |purpose: &[u8]| Key::new(keyed_hash(root, purpose));
-        let keys = Keys {
-            data: XChaCha20Poly1305::new((&*derive(b"data")).into()),
-            names: derive(b"names"),
-        };
+        let keys = Keys { data: derive(b"data"), names: derive(b"names") };
         Ok(Self { keys: Some(keys).into(), nonce_start: random()?, count: 0.into() })
     }
 
@@ -81,9 +92,10 @@ impl Cipher {
         sealed.extend(text);
         let tag = self.with_keys(|keys| {
             let (nonce, text) = sealed.split_first_chunk_mut::<NONCE>()?;
-            keys.data.encrypt_inout_detached((&*nonce).into(), place, text.into()).ok()
+            let (key, nonce) = keys.for_nonce(nonce)?;
+            key.seal_in_place_separate_tag(nonce, Aad::from(place), text).ok()
         })?;
-        sealed.extend(tag);
+        sealed.extend(tag.as_ref());
         Ok(sealed)
     }
 
@@ -91,16 +103,8 @@ impl Cipher {
     pub(crate) fn open<'a>(&self, place: &[u8], sealed: &'a mut [u8]) -> io::Result<&'a [u8]> {
         self.with_keys(|keys| {
             let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE>()?;
-            let (text, tag) = rest.split_last_chunk_mut::<TAG>()?;
-            keys.data
-                .decrypt_inout_detached(
-                    (&*nonce).into(),
-                    place,
-                    (&mut *text).into(),
-                    (&*tag).into(),
-                )
-                .ok()?;
-            Some(&*text)
+            let (key, nonce) = keys.for_nonce(nonce)?;
+            Some(&*key.open_in_place(nonce, Aad::from(place), rest).ok()?)
         })
     }
 }

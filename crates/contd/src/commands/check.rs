@@ -14,10 +14,10 @@ use contd_core::check::{Case, Data, File, MAX_BYTES, Submission, WORKBENCH};
 use contd_core::pipeline::Pipeline;
 
 use crate::context::{Context, unreadable};
+use crate::drive::{self, Display};
 use crate::failure::usage;
 use crate::providers;
 use crate::request::{self, WhichRuntime};
-use crate::session::{self, Display};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -110,7 +110,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
         ..Default::default()
     };
     let request = complete(context, &client, request, submission).await?;
-    session::run(context, &client, request, Display { json: args.json, ..Display::default() }).await
+    drive::run(context, &client, request, Display { json: args.json, ..Display::default() }).await
 }
 
 /// Adds the submission, and the logins, consent and key that it needs.

@@ -11,8 +11,8 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::context::{Context, WhichRun};
+use crate::drive::{self, Display};
 use crate::failure::usage;
-use crate::session::{self, Display};
 use crate::{providers, request};
 
 const LOG_LINES: u64 = 60;
@@ -44,7 +44,7 @@ pub(super) struct Question {
 pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let client = context.client()?;
     let request = request(context, &client, context.run(&args.which)?, args.question).await?;
-    session::run(context, &client, request, Display { json: args.json, ..Display::default() }).await
+    drive::run(context, &client, request, Display { json: args.json, ..Display::default() }).await
 }
 
 pub(super) async fn request(

@@ -7,9 +7,9 @@ use contd_core::pipeline::When;
 use contd_core::record::{JobRecord, JobState, Run, RunState};
 
 use crate::context::{Context, WhichRun};
+use crate::drive::{self, Display};
 use crate::failure::usage;
 use crate::request::RunOptions;
-use crate::session::{self, Display};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     let earlier = client.run(&context.run(&args.which)?).await?;
     let context = &context.with_file(earlier.summary.options.file.clone());
     match request(context, &client, &earlier, args.failed, args.options).await? {
-        Some(request) => return session::run(context, &client, request, args.display).await,
+        Some(request) => return drive::run(context, &client, request, args.display).await,
         None if args.display.json => terminal::print_json(&earlier)?,
         None => terminal::print(&format!("All jobs of run {} passed.\n", earlier.summary.run))?,
     }

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::context::Context;
+use crate::drive::{self, Display};
 use crate::request::RunOptions;
-use crate::session::{self, Display};
 use crate::watch;
 
 #[derive(clap::Args)]
@@ -26,5 +26,5 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<ExitCode> {
     if args.watch {
         return watch::run(context, &client, args.display, request).await;
     }
-    session::run(context, &client, request().await?, args.display).await
+    drive::run(context, &client, request().await?, args.display).await
 }

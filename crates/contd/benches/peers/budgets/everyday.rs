@@ -124,7 +124,14 @@ pub(super) fn daemon(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     std::thread::sleep(Duration::from_secs(20));
     Ok(vec![
         Row::extra("The first command, with no daemon running", cold, warm, 40),
-        Row::memory("An idle daemon, after a run", daemon.memory("VmRSS")?, 25),
+        Row::memory(
+            &format!(
+                "An idle daemon, beside {} MB of mapped program files",
+                daemon.memory("RssFile")? / 1_000_000
+            ),
+            daemon.memory("RssAnon")?,
+            25,
+        ),
         Row::count("Its wake-ups in 20 s", daemon.wake_ups()?.saturating_sub(before), 0),
     ])
 }

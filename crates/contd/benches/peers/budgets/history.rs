@@ -124,12 +124,7 @@ pub(super) fn account(plain: &Bench, dir: &Path) -> Result<Vec<Row>> {
             }
         }
         let [plain, sealed] = times.map(median);
-        Ok(Row::share(
-            &format!("In an account: {}", workload.title.to_lowercase()),
-            sealed,
-            plain,
-            10,
-        ))
+        Ok(Row::share(&format!("{}, in an account", workload.title), sealed, plain, 10))
     };
     ["one", "chain", "logs"].into_iter().map(measure).collect()
 }
