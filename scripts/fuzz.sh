@@ -2,23 +2,27 @@
 # Fuzzes contd's parsers with libFuzzer, from the same seeds each time. Needs a C++ compiler.
 #   fuzz.sh SECONDS [TARGET...]   pipeline, redactor, evidence, layer, packets, tools; all by default
 set -euo pipefail
+# Cargo calls this script for contd's own crates alone, so the libraries need no second build.
+if [[ -v RUSTC_WORKSPACE_WRAPPER ]]; then
+  [[ $* != *build_script_build* ]] || exec "$@"
+  exec "$@" --cfg fuzzing -Copt-level=1 -Cdebug-assertions -Cpasses=sancov-module \
+    -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares}
+fi
 cd "$(dirname "$0")/.."
 seconds=${1:?usage: $0 SECONDS [TARGET...]}
 targets=("${@:2}")
 ((${#targets[@]})) || targets=(pipeline redactor evidence layer packets tools)
+built=${CARGO_TARGET_DIR:-target}
 
-command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
-cp Cargo.lock fuzz/
-# The sanitizers need a nightly compiler.
-cargo fuzz build --sanitizer none --codegen-units 16 parsers
+RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz.sh cargo build --locked --workspace --bin parsers --features contd-fuzz/libfuzzer-sys
 for target in "${targets[@]}"; do
-  corpus=fuzz/corpus/$target
-  mkdir -p "$corpus" fuzz/artifacts
+  corpus=$built/fuzz/$target
+  mkdir -p "$corpus"
   case $target in
   pipeline) awk -v to="$corpus/" '/^```/ { file = /yaml/ ? to NR : ""; next } file { print >file }' docs/*.md ;;
-  layer) tar -cf "$corpus/seed" -C examples hello --transform 's/$/.wh./' .././fuzz/words 2>/dev/null ;;
+  layer) tar -cf "$corpus/seed" -C examples hello ;;
   esac
   echo "== $target"
-  CONTD_FUZZ=$target "$(echo fuzz/target/*/release/parsers)" "$corpus" -seed=1 -dict=fuzz/words -max_total_time="$seconds" \
-    -timeout=10 -artifact_prefix="fuzz/artifacts/$target-" -verbosity=0 -print_final_stats=1 2>&1 | grep -v '^"\|^#'
+  CONTD_FUZZ=$target "$built/debug/parsers" "$corpus" -seed=1 -dict=crates/contd-fuzz/words -max_total_time="$seconds" \
+    -timeout=10 -artifact_prefix="$corpus-" -verbosity=0 -print_final_stats=1 2>&1 | grep -v '^"\|^#'
 done

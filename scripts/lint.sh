@@ -3,7 +3,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 cargo fmt --check
-rustfmt --check fuzz/*.rs
 cargo clippy --locked --all-targets -- -D warnings
 cargo clippy --locked --all-targets --features contd/editor -- -D warnings
 shellcheck .ci/run scripts/*.sh examples/*/*.sh crates/contd-runtime/src/kubernetes/scripts/*.sh

@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{Row, at_once};
@@ -24,7 +24,7 @@ pub(super) fn measure(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     let kubectl = |args: &[&str]| run(Command::new("kubectl").args(args));
     fs::write(
         dir.join("contd.yml"),
-        json!({"jobs": {"job": {"image": IMAGE, "script": "true"}}}).to_string(),
+        json!({"jobs": {"job": {"image": IMAGE, "script": "echo up"}}}).to_string(),
     )?;
     contd(&["run"])?;
     let mut watch = Command::new("kubectl")
@@ -36,6 +36,7 @@ pub(super) fn measure(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
         .map_while(Result::ok);
     // A node looks at its containers once a second, so the pauses vary and the figure is a mean.
     let (mut bare, mut own, rounds) = (Duration::ZERO, Duration::ZERO, 4 * ROUNDS as u32);
+    let mut whole = Duration::ZERO;
     for round in 0..rounds {
         let (name, pause) = (format!("bare-{round}"), PAUSE + PAUSE * round / rounds);
         std::thread::sleep(pause);
@@ -48,7 +49,15 @@ pub(super) fn measure(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
         })?;
         kubectl(&["delete", "pod", &name, "--grace-period=0", "--force"])?;
         std::thread::sleep(pause);
-        own += at_once(|| contd(&["run"]))?;
+        let mut command = bench.contd();
+        command.args(["run", "--runtime", "kubernetes"]).current_dir(dir);
+        let started = Instant::now();
+        let mut running = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut output = BufReader::new(running.stdout.take().context("it has no output")?).lines();
+        output.next().context("the job printed nothing")??;
+        own += started.elapsed();
+        ensure!(running.wait()?.success(), "the run failed");
+        whole += started.elapsed();
     }
     watch.kill().and_then(|()| watch.wait())?;
 
@@ -76,7 +85,10 @@ pub(super) fn measure(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     let each = memory[1].saturating_sub(memory[0]) / (IN_FLIGHT[1] - IN_FLIGHT[0]);
     Ok(vec![
         Row::extra(
-            "A whole run on Kubernetes, against a bare Pod's start",
+            &format!(
+                "To a job's first line on Kubernetes, against a bare Pod's start; the whole run takes {}",
+                crate::show(whole / rounds)
+            ),
             own / rounds,
             bare / rounds,
             500,

@@ -9,15 +9,16 @@ use contd_core::redact::{RedactedBytes, Redactor};
 
 const SECRET: &str = "c4n/4ry+s3cr3t'9";
 
-static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("CONTD_FUZZ").as_deref() {
-    Ok("pipeline") => pipeline,
-    Ok("redactor") => redactor,
-    Ok("evidence") => evidence,
-    Ok("layer") => contd_runtime::fuzz::layer,
-    Ok("packets") => contd_runtime::fuzz::packets,
-    Ok("tools") => contd_ai::fuzz,
-    other => panic!("CONTD_FUZZ is {other:?}"),
-});
+static TARGET: LazyLock<fn(&[u8])> =
+    LazyLock::new(|| match std::env::var("CONTD_FUZZ").as_deref() {
+        Ok("pipeline") => pipeline,
+        Ok("redactor") => redactor,
+        Ok("evidence") => evidence,
+        Ok("layer") => contd_runtime::fuzz::layer,
+        Ok("packets") => contd_runtime::fuzz::packets,
+        Ok("tools") => contd_ai::fuzz,
+        other => panic!("CONTD_FUZZ is {other:?}"),
+    });
 static REDACTOR: LazyLock<Redactor> = LazyLock::new(|| Redactor::new([SECRET], []));
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
@@ -27,7 +28,8 @@ fn pipeline(bytes: &[u8]) {
     drop(contd_core::dotenv::parse(text));
     match Pipeline::parse(text) {
         Ok(pipeline) => {
-            let last: Vec<_> = pipeline.jobs.last().map(|job| job.name.clone()).into_iter().collect();
+            let last: Vec<_> =
+                pipeline.jobs.last().map(|job| job.name.clone()).into_iter().collect();
             assert!(pipeline.select(&last).is_ok());
         }
         Err(mistakes) => assert!(!mistakes.render("contd.yml", false).is_empty()),
@@ -38,7 +40,8 @@ fn pipeline(bytes: &[u8]) {
 fn redactor(bytes: &[u8]) {
     let [place, size, text @ ..] = bytes else { return };
     let (before, after) = text.split_at(usize::from(*place).min(text.len()));
-    let (text, mut masked) = ([before, SECRET.as_bytes(), after].concat(), RedactedBytes::default());
+    let (text, mut masked) =
+        ([before, SECRET.as_bytes(), after].concat(), RedactedBytes::default());
     let mut stream = REDACTOR.stream();
     text.chunks(usize::from(*size) + 1).for_each(|chunk| stream.push(chunk, &mut masked));
     stream.finish(&[], &mut masked);
