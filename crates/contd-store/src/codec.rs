@@ -1,5 +1,7 @@
 //! How records and log frames become the bytes of a row.
 
+use std::cell::RefCell;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,5 +24,9 @@ pub(crate) fn encode_frame(bytes: &[u8]) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn decode_frame(payload: &[u8], size: usize) -> Result<Vec<u8>> {
-    Ok(zstd::bulk::decompress(payload, size)?)
+    thread_local! {
+        // Making one asks the processor what it is, which is slow in a virtual machine.
+        static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    }
+    Ok(DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(payload, size))?)
 }

@@ -186,17 +186,19 @@ impl Execution<'_> {
     pub(super) async fn take_over(&mut self, result: JobKey) -> Result<()> {
         let (run, index, key) = (self.run.clone(), self.index, self.key());
         run.ahead.forgo(index);
-        let (old, artifacts) = blocking(move || {
+        let exports = export::is_wanted_by(self.job);
+        let copy = move || {
             let (store, job) = (&run.tenant.store, &run.pipeline.jobs[index]);
             let (old, artifacts) = store.job(result)?;
-            if export::is_wanted_by(job) {
+            if exports {
                 export::export(&run.workspace, run.key.number, job, &artifacts, store)
                     .context("cannot export to .contd/artifacts")?;
             }
             drop(store.copy_logs(result, key));
             anyhow::Ok((old, artifacts))
-        })
-        .await?;
+        };
+        // Waking another thread would take longer than the one read.
+        let (old, artifacts) = if exports { blocking(copy).await } else { copy() }?;
         self.artifacts = artifacts;
         self.record = JobRecord {
             state: JobState::Running,
