@@ -24,7 +24,7 @@ npm test --silent --prefix crates/contd-web
 home=${CONTD_TEST_BINARY%/*}/home
 install -d -o nobody "$home"
 cd "$home"
-setpriv --reuid nobody --regid nogroup --clear-groups env -i PATH=/usr/bin:/bin HOME="$home" \
+setpriv --reuid nobody --regid nogroup --clear-groups env -i LANG=C.UTF-8 PATH=/usr/bin:/bin HOME="$home" \
   CONTD="$CONTD_TEST_BINARY" xvfb-run -a bash -euo pipefail <<'END'
 "$CONTD" ui --window >address </dev/null &
 timeout 60 sh -c 'until xwininfo -root -tree | grep -q "Workspaces.*contd"; do sleep 0.2; done'

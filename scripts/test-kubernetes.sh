@@ -44,5 +44,7 @@ refused=(
   conformance::checks:: limits::a_ limits::each_runaway # restricted and pids
   profiles::jobs_reach_the_world              # The test cluster has no way out.
 )
-run --test-threads 8 conformance:: kubernetes:: --skip kubernetes::last_ "${refused[@]/#/--skip=}"
+# These race a clock, so the nodes are not crowded yet.
+run --test-threads 2 conformance::cancel::
+run --test-threads 6 conformance:: kubernetes:: --skip conformance::cancel:: --skip kubernetes::last_ "${refused[@]/#/--skip=}"
 run kubernetes::last_

@@ -129,8 +129,9 @@ impl<'a> Schedule<'a> {
             }
             Input::Ended { job, state } if self.phases[job] == Phase::Running => {
                 self.free += 1;
-                let has_failed = !matches!(state, JobState::Passed | JobState::Skipped)
-                    && !(state.is_failure() && self.jobs[job].allow_failure);
+                let is_allowed = state.is_failure() && self.jobs[job].allow_failure;
+                let has_failed =
+                    !(is_allowed || matches!(state, JobState::Passed | JobState::Skipped));
                 self.failed |= has_failed;
                 self.is_after_failure[job] |= has_failed;
                 self.end(job, &mut actions);

@@ -308,7 +308,7 @@ impl Sandbox for PodSandbox {
     async fn control(&mut self, control: Control) -> Result<()> {
         let Some(running) = &mut self.running else { return Ok(()) };
         match control {
-            Control::Type(typed) => Ok(drop(running.keys.send(typed))),
+            Control::Type(typed) => running.keys.send(typed).or(Ok(())),
             Control::Terminate => {
                 self.signal(&format!(": >{OWN_DIR}/terminating; kill -TERM -1")).await
             }
@@ -330,7 +330,8 @@ impl Sandbox for PodSandbox {
             let task = &mut running.task;
             // The task's result is kept at once, as this may be cancelled at any later step.
             let ended = &mut running.ended;
-            let lost = self.pod.guard(async { Ok(*ended = Some(task.await?)) }).await;
+            let lost =
+                self.pod.guard(async { Ok(task.await.map(|code| *ended = Some(code))?) }).await;
             if let Err(error) = lost {
                 running.task.abort();
                 running.ended = Some(Err(error));

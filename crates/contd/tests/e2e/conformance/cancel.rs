@@ -61,12 +61,10 @@ fn ctrl_c_cancels_and_a_second_kills() {
     read_until(&mut run, "ready");
     processes::signal(run.id(), Signal::INT);
     read_until(&mut run, "asked");
+    let asked = std::time::Instant::now();
     processes::signal(run.id(), Signal::INT);
     assert_eq!(run.wait().unwrap().code(), Some(130));
-    assert!(
-        project.status()["jobs"][0]["duration_ms"].as_u64().unwrap() < 5000,
-        "it waited out the grace period"
-    );
+    assert!(asked.elapsed().as_millis() < 4500, "it waited out the grace period");
     eventually("nothing is left", || project.has_no_jobs());
 }
 
