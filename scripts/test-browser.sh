@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [[ ! -v CONTD_TEST_BINARY ]]; then
-  scripts/install-packages.sh chromium iproute2 jq x11-utils xauth xvfb
+  scripts/install-packages.sh chromium iproute2 jq procps x11-utils xauth xvfb
   command -v npm >/dev/null || scripts/install-packages.sh npm
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT

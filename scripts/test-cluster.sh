@@ -27,7 +27,7 @@ spawn() { # HOST VERB [ARG]
   echo $! >"$S/$1.pid"
 }
 install_tools() {
-  "${SELF%/*}/install-packages.sh" containerd runc containernetworking-plugins busybox-static iproute2 openssl
+  "${SELF%/*}/install-packages.sh" containerd runc containernetworking-plugins busybox-static iproute2 openssl procps
   [[ -x $DIR/tools/bin/kubelet ]] || # 1.35 and later refuse cgroup v1 by default
     micromamba create -qy -p "$DIR/tools" -c conda-forge kubernetes-{server,node,client}=1.34 etcd
 }
